@@ -1,0 +1,56 @@
+# Each target sets up the environment that it needs. Only Python 3.11+ and make are required.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo demo-local test test-live lint bench chaos lock
+
+demo: .venv/.core
+	@$(BIN)/toolpost demo
+
+# Downloads a 3.4 GB model once, and converts it.
+demo-local: .venv/.local
+	@model=$$($(BIN)/python scripts/make_gguf.py) && for protocol in chat messages; do \
+		printf '\n=== %s ===\n' $$protocol; \
+		$(BIN)/toolpost demo --model "local/$$model" --protocol $$protocol || exit 1; \
+	done
+
+test: .venv/.dev
+	$(BIN)/pytest -n 3
+
+test-live: .venv/.dev .venv/.local
+	TOOLPOST_TEST_GGUF=$$($(BIN)/python scripts/make_gguf.py) $(BIN)/pytest tests/live
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m bench $(ONLY)
+
+chaos: .venv/.dev
+	$(BIN)/python tests/chaos.py
+
+lock: .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras \
+		--group dev --group gguf pyproject.toml --output-file constraints.txt
+
+.venv/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "toolpost needs Python 3.11+. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.core: .venv/pyvenv.cfg pyproject.toml constraints.txt
+	$(INSTALL) --upgrade 'pip>=25.1'
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: .venv/.core
+	$(INSTALL) --editable '.[server,postgres,mcp,local,otel]' --group dev
+	@touch $@
+
+.venv/.local: .venv/.core
+	$(INSTALL) --editable '.[local]' --group gguf
+	@touch $@

@@ -1,0 +1,72 @@
+"""Let a model call your functions, without letting it refund an order twice."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from toolpost.client.model import Model
+    from toolpost.client.prices import Price
+    from toolpost.errors import (
+        ConflictError,
+        ForbiddenError,
+        NotFoundError,
+        StoreError,
+        ToolError,
+        ToolpostError,
+        UsageError,
+    )
+    from toolpost.machine.limits import Limits
+    from toolpost.messages import Image, Message, Usage
+    from toolpost.run.agent import Agent
+    from toolpost.run.results import Call, Delta, Run
+    from toolpost.tools.context import Context, Principal
+    from toolpost.tools.tool import Tool, tool
+
+__all__ = [
+    "Agent",
+    "Call",
+    "ConflictError",
+    "Context",
+    "Delta",
+    "ForbiddenError",
+    "Image",
+    "Limits",
+    "Message",
+    "Model",
+    "NotFoundError",
+    "Price",
+    "Principal",
+    "Run",
+    "StoreError",
+    "Tool",
+    "ToolError",
+    "ToolpostError",
+    "Usage",
+    "UsageError",
+    "tool",
+]
+
+# Names load on first use, so that the command starts quickly and the gateway never imports the tool runner.
+_HOMES = {
+    "client.model": ["Model"],
+    "client.prices": ["Price"],
+    "errors": [name for name in __all__ if name.endswith("Error")],
+    "machine.limits": ["Limits"],
+    "messages": ["Image", "Message", "Usage"],
+    "run.agent": ["Agent"],
+    "run.results": ["Call", "Delta", "Run"],
+    "tools.context": ["Context", "Principal"],
+    "tools.tool": ["Tool", "tool"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"toolpost.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'toolpost' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

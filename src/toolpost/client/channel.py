@@ -1,0 +1,89 @@
+"""One conversation's requests to one model."""
+
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from urllib.parse import urlsplit
+
+from toolpost.client import http, local
+from toolpost.client.model import Model, endpoint_url
+from toolpost.client.prices import at_list_price, at_price
+from toolpost.jsontext import dumps
+from toolpost.messages import NO_USAGE, UNKNOWN_USAGE, Message, Options, Reply, Usage
+from toolpost.protocols.failures import ProviderError
+from toolpost.protocols.reading import Piece
+from toolpost.protocols.registry import PROTOCOLS
+from toolpost.threads import workers
+
+_ADVICE = [
+    (r"max_completion_tokens.{0,40}instead", 'Pass max_tokens_field="max_completion_tokens".'),
+    (r"max_completion_tokens", 'Pass max_tokens_field="max_tokens".'),
+    (r"/v1/responses", 'Pass protocol="responses".'),
+    (r"tool_choice", "This model may refuse a forced tool_choice: leave it out."),
+    (r"reasoning_content", 'Set reasoning_field: "reasoning_content" always sends it, and "" never does.'),
+]
+
+
+class Channel:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.spent = NO_USAGE  # by the latest request, even if it failed
+        self.streamed = False  # whether the latest reply came as a stream
+        self._protocol = PROTOCOLS[model.protocol]
+        self._transcript = self._protocol.transcript(model._dialect)
+        self._proxies = None if model._direct else http.proxy_settings()
+
+    async def ask(self, messages: Sequence[Message], options: Options, show: Callable[[list[Piece]], None]) -> Reply:
+        """One request. Between requests, `messages` may only grow."""
+        model, transcript = self.model, self._transcript
+        self.spent = NO_USAGE
+        url, key = await self._endpoint()
+        for message in messages[transcript.length :]:
+            transcript.add(message)
+        options.model, options.stream, options.parallel = model._wire_name, model.stream, model.parallel_tool_calls
+        options.max_tokens = options.max_tokens or model.max_tokens
+        body = transcript.body(options) | model._extra_body
+        caps = [body.get(name) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens")]
+        reader = self._protocol.reader(model._dialect.origin, next((cap for cap in caps if isinstance(cap, int)), None))
+        headers = http.credentials(model.protocol, key) | {name.lower(): text for name, text in model._headers.items()}
+        self.spent = UNKNOWN_USAGE
+        try:
+            response = await http.send(url, headers, dumps(body), model.timeout, self._proxies)
+        except ProviderError as error:
+            if not (isinstance(error, http.TransportError) and error.sent):
+                self.spent = NO_USAGE
+            raise
+        reply = await http.receive(response, reader, show)
+        self.spent, self.streamed = reply.usage, reader.streamed
+        return reply
+
+    async def _endpoint(self) -> tuple[str, str]:
+        model = self.model
+        if model._provider == "local":
+            address, key = await workers.run(local.serve, model._wire_name)
+            return endpoint_url(address, model.protocol), key
+        key = model._key()
+        if not key and model._key_variables:
+            raise ProviderError(f"There is no API key. Set {model._key_variables[0]}, or pass api_key.", 401, "no_key")
+        return model._url, key
+
+    def explain(self, error: ProviderError) -> str:
+        """What went wrong with this model, and what to do about it."""
+        model, message = self.model, error.message.strip()
+        if error.body is None:
+            return f"{model.name}: {message}"
+        url = urlsplit(model._url)._replace(query="").geturl()
+        advice = next((advice for words, advice in _ADVICE if error.status < 500 and re.search(words, message)), "")
+        if error.status in (401, 403):
+            advice = f"Check {next(iter(model._key_variables), 'api_key')}."
+        elif error.status < 400 or error.status in (404, 405) or message.startswith("An HTML page"):
+            advice = f"Check base_url, protocol and the model's name: the request went to {url}."
+        return f"{model.name} answered HTTP {error.status}: {message or 'no message'} {advice}".strip()
+
+
+async def cost_of(model: Model, usage: Usage) -> Decimal | None:
+    if model.price:
+        return at_price(model.price, usage)
+    if model._list_prices:
+        return await workers.run(at_list_price, model._list_prices, model._wire_name, usage)
+    return None

@@ -1,0 +1,208 @@
+"""Posting to a provider, and reading what comes back."""
+
+import asyncio
+import atexit
+import os
+import random
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+import aiohttp
+from yarl import URL
+
+from toolpost.messages import ProtocolName, Reply
+from toolpost.protocols.failures import ProtocolError, ProviderError, from_response
+from toolpost.protocols.messages.send import VERSION
+from toolpost.protocols.reading import Piece, Reader
+
+_MAX_ERROR_BYTES = 2**20
+_LONGEST_WAIT = 120
+_PROXY_VARIABLES = [
+    name for stem in ("http", "https", "all", "no") for name in (f"{stem}_proxy", f"{stem.upper()}_PROXY")
+]
+
+_sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]] = {}
+
+
+class TransportError(ProviderError):
+    """The endpoint could not be reached, or stopped answering."""
+
+    sent = True  # whether the provider may have begun work
+
+
+async def _session() -> aiohttp.ClientSession:
+    """One connection pool for each event loop. It closes with its loop, so that users need no clean-up."""
+    loop = asyncio.get_running_loop()
+    if loop not in _sessions:
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"content-type": "application/json", "user-agent": "toolpost"},
+        )
+        _sessions[loop] = session, _close_with_loop(loop, session)
+        await anext(_sessions[loop][1])
+    return _sessions[loop][0]
+
+
+async def _close_with_loop(
+    loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSession
+) -> AsyncGenerator[None, None]:
+    try:
+        yield  # asyncio.run closes open generators while the loop can still work
+    finally:
+        _sessions.pop(loop, None)
+        await session.close()
+
+
+@atexit.register
+def _close_remaining() -> None:
+    """For loops that never shut down. The first step of closing drops the sockets, and needs no loop."""
+    for session, _ in list(_sessions.values()):
+        with suppress(StopIteration, RuntimeError):
+            closing = session.close()
+            closing.send(None)
+            closing.close()
+
+
+@lru_cache(maxsize=256)
+def _route(url: str, *_proxy_settings: str | None) -> tuple[URL, str | None]:
+    """aiohttp's own `trust_env` would also let .netrc replace the key."""
+    target, proxies = URL(url), getproxies_environment()
+    proxy = proxies.get(target.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass_environment(f"{target.host}:{target.port}", proxies):
+        return target, None
+    return target, proxy if "://" in proxy else f"http://{proxy}"
+
+
+def proxy_settings() -> list[str | None]:
+    return [os.environ.get(name) for name in _PROXY_VARIABLES]
+
+
+def credentials(protocol: ProtocolName, key: str) -> dict[str, str]:
+    if not (key.isascii() and key.isprintable()):
+        raise ProviderError("The API key holds a character that no key has. Copy it again.", 401)
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    if protocol == "messages":  # older servers read only x-api-key
+        headers |= {"anthropic-version": VERSION} | ({"x-api-key": key} if key else {})
+    return headers
+
+
+async def send(
+    url: str, headers: Mapping[str, str], body: bytes | None, idle: float, proxies: list[str | None] | None
+) -> aiohttp.ClientResponse:
+    """The response, if its status is a success. The caller releases it. `proxies=None` connects directly."""
+    target, proxy = _route(url, *proxies or ())
+    proxy = proxy if proxies else None
+    timeout = aiohttp.ClientTimeout(total=None, sock_connect=min(idle, 15), sock_read=idle)
+    try:
+        response = await (await _session()).request(
+            "GET" if body is None else "POST",
+            target,
+            data=body,
+            headers=headers,
+            proxy=proxy,
+            timeout=timeout,
+            allow_redirects=False,
+        )
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise _transport_error(error, target, proxy is not None) from None
+    if response.status < 300:
+        return response
+    try:
+        content = await read_all(response, _MAX_ERROR_BYTES)
+    except ProviderError:
+        content = b""
+    raise from_response(response.status, content, response.headers)
+
+
+async def read_all(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    content = bytearray()
+    try:
+        while chunk := await read(response):
+            content += chunk
+            if len(content) > limit:
+                raise ProtocolError(f"it is larger than {limit >> 20} MiB")
+    finally:
+        response.release()
+    return bytes(content)
+
+
+async def read(response: aiohttp.ClientResponse) -> bytes:
+    try:
+        return await response.content.readany()
+    except (aiohttp.ClientError, OSError) as error:
+        raise _transport_error(error, response.url, False) from None
+
+
+def _transport_error(error: Exception, url: URL, proxied: bool) -> TransportError:
+    """aiohttp's own text can hold the whole URL and the request's headers."""
+    where = f"{url.host}:{url.port}" + (" through the proxy in the environment" if proxied else "")
+    if isinstance(error, aiohttp.SocketTimeoutError):
+        return TransportError(f"{where} stalled: it sent nothing for the whole timeout.", 504)
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError):
+        cause = getattr(error, "strerror", None) or type(error).__name__
+        failure = TransportError(f"Cannot connect to {where} ({cause}). Check base_url and the network.")
+        failure.sent = False
+        return failure
+    return TransportError(f"The connection to {where} broke ({type(error).__name__}).")
+
+
+async def receive(
+    response: aiohttp.ClientResponse, reader: Reader, show: Callable[[list[Piece]], Awaitable[None] | None]
+) -> Reply:
+    """Read a reply to its end, showing its words as they come, and release the response."""
+    try:
+        while not reader.ended and (chunk := await _read_unless_stopped(response, reader)):
+            if (pieces := reader.feed(chunk)) and (showing := show(pieces)):
+                await showing
+        pieces, reply = reader.finish()
+        if pieces and (showing := show(pieces)):
+            await showing
+        await drain(response)
+    except ProtocolError as error:
+        error.headers = {"x-should-retry": "false"} if "HTML" in error.message else {}
+        raise
+    finally:
+        response.release()
+    return reply
+
+
+async def _read_unless_stopped(response: aiohttp.ClientResponse, reader: Reader) -> bytes:
+    try:
+        return await read(response)
+    except TransportError:
+        if reader.raw_stop:  # only the usage is lost
+            return b""
+        raise
+
+
+async def drain(response: aiohttp.ClientResponse) -> None:
+    """Wait a moment for the body's end, which lets the connection be used again. Some servers never send it."""
+    if not response.content.is_eof():
+        with suppress(TimeoutError, TransportError):
+            async with asyncio.timeout(0.1):
+                await read(response)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) * unit) < float("inf"):
+                return seconds
+    with suppress(KeyError, ValueError, OverflowError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
+
+
+def retry_wait(error: ProviderError, failures: int) -> float | None:
+    """Seconds to wait before another try, or None if there is no point in one."""
+    if not error.retryable:
+        return None
+    told = retry_after(error.headers)
+    if told is None:
+        return min(0.5 * 2.0 ** min(failures - 1, 8), 8) * (1 - random.random() / 4)
+    return told if told <= _LONGEST_WAIT else None

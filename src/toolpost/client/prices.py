@@ -1,0 +1,57 @@
+"""What tokens cost."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from toolpost.errors import UsageError
+from toolpost.messages import Usage
+from toolpost.money import Amount, amount
+
+
+@dataclass(frozen=True)
+class Price:
+    """The price of a million tokens. Cache reads and writes cost the same as other input unless given."""
+
+    input: Amount
+    output: Amount
+    cache_read: Amount | None = None
+    cache_write: Amount | None = None
+    currency: str = "USD"
+
+    def __post_init__(self) -> None:
+        for name in ("input", "output", "cache_read", "cache_write"):
+            value = getattr(self, name)
+            cached = value is None and name.startswith("cache")
+            object.__setattr__(self, name, self.input if cached else amount(value, f"Price.{name}"))
+        if not (isinstance(self.currency, str) and self.currency.strip().isalpha()):
+            raise UsageError(f"Price.currency must be a code such as USD or CNY, not {self.currency!r}.")
+        object.__setattr__(self, "currency", self.currency.strip().upper())
+
+
+def at_price(price: Price, usage: Usage) -> Decimal | None:
+    if not any((price.input, price.output, price.cache_read, price.cache_write)):
+        return Decimal(0)
+    if usage.input_tokens is None or usage.output_tokens is None:
+        return None
+    fresh = max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens)
+    counts = (fresh, usage.output_tokens + usage.unlisted_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
+    rates = (price.input, price.output, price.cache_read, price.cache_write)
+    return sum((Decimal(rate or 0) * count for rate, count in zip(rates, counts, strict=True)), Decimal(0)) / 10**6
+
+
+def at_list_price(provider: str, model: str, usage: Usage) -> Decimal | None:
+    """In US dollars. The first call loads a large table, so make it from a thread."""
+    import genai_prices
+
+    if usage.total_tokens is None:
+        return None
+    counts = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=(usage.output_tokens or 0) + usage.unlisted_tokens,
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+    )
+    try:
+        return genai_prices.calc_price(counts, model, provider_id=provider).total_price
+    except (LookupError, ValueError):
+        return None

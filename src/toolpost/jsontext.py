@@ -1,0 +1,209 @@
+"""JSON as the wire sends it (tolerant, exact) and as arguments must be (strict)."""
+
+import hashlib
+import json
+import math
+import re
+from decimal import Decimal
+from itertools import accumulate
+from typing import Any, Self
+
+import msgspec
+
+Json = dict[str, Any]
+
+MAX_NUMBER_LENGTH = 400  # digits and exponent: past this, exact arithmetic on a number gets expensive
+
+
+class Number(float):
+    """A float that remembers its text, so that money survives re-encoding and becomes an exact Decimal."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        self = super().__new__(cls, text)
+        self.text = text
+        return self
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self.text,)
+
+
+class _RepeatedKey:
+    """A key that an object holds a second time. It is kept, so that the strict parser can refuse it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+def _encode_extra(value: object) -> object:
+    if isinstance(value, Number):
+        return msgspec.Raw(value.text)
+    if isinstance(value, _RepeatedKey):
+        return value.name
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_encode_extra, decimal_format="number")
+_decode = msgspec.json.Decoder(float_hook=Number).decode
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def members(data: bytes) -> Json:
+    """An object's members, each left as the bytes that it came in."""
+    return _members(data)
+
+
+def dumps(value: object) -> bytes:
+    try:
+        return _encoder.encode(value)
+    except UnicodeEncodeError:
+        return _encoder.encode(mended(value))
+
+
+def mended(value: object) -> object:
+    if isinstance(value, str):
+        return mend(value)
+    if isinstance(value, dict):
+        return {mended(key): mended(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [mended(item) for item in value]
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.replace(value, **{k: mended(v) for k, v in msgspec.structs.asdict(value).items()})
+    return value
+
+
+def mend(text: str) -> str:
+    """Rejoin the halves of surrogate pairs, and replace lone ones."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def mend_json(text: str) -> str:
+    """As `mend`, but a lone half becomes an escape: arguments are never altered on their way to a tool."""
+    if text.isascii():
+        return text
+    joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return joined.encode("utf-8", "backslashreplace").decode()
+
+
+def loads(data: bytes | str) -> Any:
+    """Parse wire JSON. Of two equal keys, the last wins."""
+    try:
+        return _decode(data)
+    except ValueError:  # JavaScript peers send lone surrogates, which msgspec rejects
+        return loads_exact(data)
+
+
+def _keep_repeats(pairs: list[tuple[str, Any]]) -> dict[Any, Any]:
+    kept: dict[Any, Any] = {}
+    for key, value in pairs:
+        kept[_RepeatedKey(key) if key in kept else key] = value
+    return kept
+
+
+_decode_exact = json.JSONDecoder(object_pairs_hook=_keep_repeats, parse_float=Number, parse_constant=Number).decode
+
+
+def loads_exact(data: bytes | str) -> Any:
+    """Parse wire JSON so that `source` gives any member back with its faults: repeated keys, NaN, lone surrogates."""
+    return _decode_exact(data if isinstance(data, str) else data.decode())
+
+
+def source(value: object) -> str:
+    """The JSON text of a value that was parsed from the wire."""
+    try:
+        return _encoder.encode(value).decode()
+    except UnicodeEncodeError:
+        return json.dumps(value, skipkeys=True)
+
+
+def is_json(text: str) -> bool:
+    """Whether the text is one whole JSON value. This is a test of syntax alone."""
+    try:
+        _skim(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+class StrictError(ValueError):
+    """Text is not strict JSON. The message never quotes a value."""
+
+
+class CutOffError(StrictError):
+    """Text is not JSON at all, most often because it ends early."""
+
+
+class TooDeepError(StrictError):
+    """Text nests past the limit."""
+
+
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"')
+_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def nests_deeper(data: bytes, limit: int) -> bool:
+    """Whether JSON text nests past the limit, found without parsing it."""
+    if data.count(b"{") + data.count(b"[") <= limit:
+        return False
+    structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    outside_strings = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    return limit + 1 in accumulate(map(_STEP.__getitem__, outside_strings))
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> Json:
+    unique = dict(pairs)
+    if len(unique) != len(pairs):
+        raise StrictError("an object holds the same key twice")
+    return unique
+
+
+def _decimal(text: str) -> Decimal:
+    exponent = text.lower().partition("e")[2]
+    if len(text) > MAX_NUMBER_LENGTH or abs(int(exponent or 0)) > MAX_NUMBER_LENGTH or math.isinf(float(text)):
+        raise StrictError("a number is out of range")
+    return Decimal(text)
+
+
+def _integer(text: str) -> int:
+    return int(text) if len(text) < 20 else int(_decimal(text))
+
+
+def _constant(name: str) -> None:
+    raise StrictError(f"{name} is not a JSON number")
+
+
+_decode_strict = json.JSONDecoder(
+    object_pairs_hook=_unique, parse_float=_decimal, parse_int=_integer, parse_constant=_constant
+).decode
+
+
+def loads_strict(text: str, depth: int = 200) -> Any:
+    """Parse arguments. Fractions become Decimals, and nothing is ever repaired."""
+    if nests_deeper(text.encode(errors="replace"), depth):
+        raise TooDeepError(f"it nests deeper than {depth} levels")
+    try:
+        value = _decode_strict(text)
+        if _SURROGATE_ESCAPE.search(text):
+            _encoder.encode(value)
+    except json.JSONDecodeError as error:
+        problem: StrictError = CutOffError(f"it is cut off or malformed at character {error.pos}")
+    except UnicodeEncodeError:
+        problem = StrictError("a string holds half of a surrogate pair")
+    else:
+        return value
+    raise problem  # outside the handler, whose exception holds the whole text
+
+
+_encode_sorted = msgspec.json.Encoder(enc_hook=_encode_extra, order="sorted").encode
+
+
+def digest(*values: object) -> str:
+    """A hash of JSON values that ignores the order of keys."""
+    return hashlib.sha256(_encode_sorted(values)).hexdigest()[:32]

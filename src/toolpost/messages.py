@@ -1,0 +1,176 @@
+"""The neutral model of a conversation, which every protocol is read into and written from."""
+
+import base64
+from os import PathLike
+from pathlib import Path
+from typing import Literal, Self
+
+from msgspec import Struct
+
+from toolpost.errors import UsageError
+from toolpost.jsontext import Json
+
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+ProtocolName = Literal["chat", "messages", "responses"]
+
+
+class _Part(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    """Parts have a `native` member for what only their provider understands. It goes back there alone."""
+
+
+class Text(_Part, frozen=True, tag="text"):
+    text: str
+    native: Json | None = None
+
+
+class Image(_Part, frozen=True, tag="image"):
+    """An image, for a prompt or a tool's result: an `https:` or `data:` URL."""
+
+    url: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.url, str) or not self.url.startswith(("https://", "http://", "data:")):
+            raise UsageError("Image takes an https: or data: URL. Use Image.from_file or Image.from_bytes otherwise.")
+
+    @classmethod
+    def from_bytes(cls, data: bytes, media_type: str) -> Self:
+        return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str]) -> Self:
+        kind = Path(path).suffix.lower().removeprefix(".").replace("jpg", "jpeg")
+        if kind not in ("png", "jpeg", "gif", "webp"):
+            raise UsageError(f"{path} is not a .png, .jpg, .gif or .webp file, which is what providers read.")
+        return cls.from_bytes(Path(path).read_bytes(), f"image/{kind}")
+
+
+def inline_data(image: Image) -> tuple[str, str] | None:
+    """The media type and base64 text of an image that is not a link."""
+    if not image.url.startswith("data:"):
+        return None
+    header, _, data = image.url.partition(",")
+    return header[5:].partition(";")[0], data
+
+
+class ToolCall(_Part, frozen=True, tag="tool_call"):
+    id: str  # the provider's label, not an identity
+    name: str
+    arguments: str  # JSON text
+    native: Json | None = None
+
+
+class ToolResult(_Part, frozen=True, tag="tool_result"):
+    id: str
+    text: str
+    images: tuple[Image, ...] = ()
+    is_error: bool = False
+
+
+class Reasoning(_Part, frozen=True, tag="reasoning"):
+    text: str
+    native: Json
+
+
+class Opaque(_Part, frozen=True, tag="opaque"):
+    """Something that the provider did on its own side, such as a hosted tool's call and result."""
+
+    native: Json
+
+
+Part = Text | Image | ToolCall | ToolResult | Reasoning | Opaque
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    """One turn. A `tool` message holds the results of all calls of the assistant message before it."""
+
+    role: Role
+    parts: tuple[Part, ...]
+    origin: str | None = None  # the endpoint and model that wrote it
+
+    @property
+    def text(self) -> str:
+        return "".join([part.text for part in self.parts if isinstance(part, Text)])
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+
+def said(role: Role, text: str) -> Message:
+    return Message(role, (Text(text),))
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """Token counts. `input_tokens` includes cache reads and writes. None is unknown, which is not zero."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    unlisted_tokens: int = 0  # reasoning that some providers bill as output, but report only in their total
+
+    @property
+    def total_tokens(self) -> int | None:
+        return _add(_add(self.input_tokens, self.output_tokens), self.unlisted_tokens)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            _add(self.input_tokens, other.input_tokens),
+            _add(self.output_tokens, other.output_tokens),
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.unlisted_tokens + other.unlisted_tokens,
+        )
+
+
+def _add(a: int | None, b: int | None) -> int | None:
+    return None if a is None or b is None else a + b
+
+
+UNKNOWN_USAGE = Usage()
+NO_USAGE = Usage(0, 0)
+
+# Calls may run only under "calls". "missing_calls" is a reply that announced calls and held none.
+Stop = Literal["end", "calls", "missing_calls", "length", "refusal", "pause", "unknown"]
+
+
+class Reply(Struct, frozen=True):
+    message: Message
+    stop: Stop
+    raw_stop: str = ""
+    usage: Usage = UNKNOWN_USAGE
+    refusal: str = ""
+    quirks: frozenset[str] = frozenset()
+
+
+class ToolSpec(Struct, frozen=True, omit_defaults=True):
+    name: str
+    description: str
+    schema: Json
+    strict: bool = False
+
+
+class Format(Struct, frozen=True):
+    """Structured output: any JSON object if there is no schema."""
+
+    schema: Json | None = None
+    name: str = "output"
+    strict: bool | None = None
+    description: str | None = None
+
+
+class Options(Struct):
+    """All of a request but its messages. None is never sent."""
+
+    model: str
+    stream: bool = False
+    tools: list[ToolSpec] = []
+    tool_choice: Literal["auto", "none", "required"] | None = None
+    forced_tool: str | None = None
+    parallel: bool | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    stop: list[str] | None = None
+    format: Format | None = None
+    effort: str | None = None

@@ -1,0 +1,22 @@
+"""Amounts of money, which are always Decimals."""
+
+from decimal import Decimal, InvalidOperation
+
+from toolpost.errors import UsageError
+
+Amount = Decimal | int | float | str
+
+
+def amount(value: Amount, what: str) -> Decimal:
+    try:
+        number = Decimal(str(value))
+    except InvalidOperation:
+        number = Decimal("NaN")
+    if not number.is_finite() or number < 0:
+        raise UsageError(f"{what} must be a number that is not negative, not {value!r}.")
+    return number
+
+
+def plain(value: Decimal) -> str:
+    """With no exponent and no trailing zeros."""
+    return f"{value.normalize():f}"

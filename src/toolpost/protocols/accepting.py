@@ -1,0 +1,143 @@
+"""What the three request readers share: the neutral request, its tools' names, and an account of what was dropped."""
+
+from collections.abc import Callable, Container
+from typing import Any, NamedTuple, TypeVar
+
+from toolpost.jsontext import Json, source
+from toolpost.messages import Format, Image, Message, Options, Part, Text, ToolResult, ToolSpec
+from toolpost.protocols import envelope
+from toolpost.protocols.history import RequestError, repaired
+from toolpost.protocols.reading import MISSHAPEN, string
+from toolpost.protocols.sending import legal_name
+
+T = TypeVar("T")
+
+_FREEFORM = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+class ClientTool(NamedTuple):
+    """A tool as the client knows it."""
+
+    name: str
+    namespace: str | None = None
+    kind: str = "function"  # or "custom", which takes raw text, or "tool_search"
+
+
+class Request:
+    """A client's request, in neutral form."""
+
+    def __init__(self, body: Json) -> None:
+        self.options = Options(string(body.get("model")), bool(body.get("stream")))
+        self.options.temperature = typed(body, "temperature", float)
+        self.options.top_p = typed(body, "top_p", float)
+        self.messages: list[Message] = []
+        self.dropped: set[str] = set()
+        self.wants_usage = True
+        self._offered: dict[str, ToolSpec] = {}
+        self._upstream_names: dict[ClientTool, str] = {}
+        self._client_tools: dict[str, ClientTool] = {}
+
+    def name(self, tool: ClientTool) -> str:
+        """The flat, legal name that the upstream sees."""
+        if (name := self._upstream_names.get(tool)) is None:
+            name = legal_name(f"{tool.namespace}__{tool.name}" if tool.namespace else tool.name)
+            while name in self._client_tools:
+                name = legal_name(f"{name}.")
+            self._upstream_names[tool], self._client_tools[name] = name, tool
+        return name
+
+    def client_tool(self, name: str) -> ClientTool:
+        return self._client_tools.get(name) or ClientTool(name)
+
+    def offer(self, tool: ClientTool, definition: Json, schema: str = "parameters") -> None:
+        if not tool.name:
+            raise RequestError("A tool has no name.")
+        description = string(definition.get("description"))
+        parameters = typed(definition, schema, dict) or {}
+        if tool.kind == "custom":
+            form = definition.get("format") or {}
+            grammar = (form.get("grammar") or form).get("definition")
+            description += "\n\nPut the raw text in `input`." + (f" Its grammar:\n{grammar}" if grammar else "")
+            parameters = _FREEFORM
+        name = self.name(tool)
+        self._offered[name] = ToolSpec(name, description, parameters, definition.get("strict") is True)
+
+    def force(self, tool: ClientTool) -> None:
+        if self.name(tool) not in self._offered:
+            raise RequestError(f"tool_choice forces {tool.name!r}, which is a hosted tool or not among the tools.")
+        self.options.forced_tool = self.name(tool)
+
+    def choose(self, choice: Any, identify: Callable[[Json], ClientTool]) -> None:
+        """Read the `tool_choice` of either OpenAI protocol."""
+        choice = "required" if choice == "any" else choice  # Mistral's word
+        if choice in (None, "auto", "none", "required"):
+            self.options.tool_choice = choice
+        elif not isinstance(choice, dict):
+            raise RequestError("tool_choice must be auto, none, required or an object.")
+        elif choice.get("type") == "allowed_tools":
+            choice = choice.get("allowed_tools") or choice
+            allowed = {self.name(identify(tool)) for tool in choice["tools"]}
+            self._offered = {name: spec for name, spec in self._offered.items() if name in allowed}
+            self.choose(string(choice.get("mode")) or "auto", identify)
+        else:
+            self.force(identify(choice))
+
+    def account(self, body: Json, read: Container[str], refused: dict[str, str]) -> None:
+        """Refuse members that would change the meaning, and note every other that is not translated."""
+        for name, value in body.items():
+            if value and name in refused:
+                raise RequestError(f"{name} cannot be translated to another protocol: {refused[name]}.")
+            if name not in read and value not in (None, [], {}):
+                self.dropped.add(name)
+
+    def close(self) -> None:
+        self.options.tools = list(self._offered.values())
+        if not self._offered and self.options.tool_choice == "required":
+            raise RequestError("tool_choice requires a call, but no tool is left: hosted tools cannot be translated.")
+        self.messages = [envelope.unseal(m) if m.role == "assistant" else m for m in repaired(self.messages)]
+        if not self.messages:
+            raise RequestError("The request has no messages.")
+
+
+def typed(members: Json, name: str, kind: type[T]) -> T | None:
+    value = members.get(name)
+    if value is None or (isinstance(value, (int, float) if kind is float else kind)):
+        return value  # type: ignore[return-value]
+    raise RequestError(f"{name} must be of type {kind.__name__}.")
+
+
+def each(members: Json, name: str, read: Callable[[Any], None]) -> None:
+    """Read every item of a list, naming the one that is malformed."""
+    for index, item in enumerate(typed(members, name, list) or ()):
+        try:
+            read(item)
+        except MISSHAPEN:
+            raise RequestError(f"{name}[{index}] is malformed.") from None
+
+
+def untranslatable(kind: object) -> RequestError:
+    return RequestError(f"Content of type {str(kind)[:80]!r} cannot be translated to another protocol.")
+
+
+def result(id: object, parts: list[Part], is_error: bool = False) -> ToolResult:
+    text = "\n".join([part.text for part in parts if isinstance(part, Text)])
+    return ToolResult(string(id), text, tuple([part for part in parts if isinstance(part, Image)]), is_error)
+
+
+def call_arguments(call: Json, tool: ClientTool) -> str:
+    if tool.kind == "custom":
+        return source({"input": string(call.get("input"))})
+    arguments = call.get("arguments") or "{}"
+    return arguments if isinstance(arguments, str) else source(arguments)
+
+
+def output_format(form: Json | None) -> Format | None:
+    if not form or form.get("type") == "text":
+        return None
+    if form.get("type") == "json_object":
+        return Format()
+    if form.get("type") != "json_schema":
+        raise RequestError(f"The output format {str(form.get('type'))[:80]!r} cannot be translated.")
+    form = form.get("json_schema") or form
+    name = string(form.get("name")) or "output"
+    return Format(typed(form, "schema", dict) or {}, name, typed(form, "strict", bool), form.get("description"))

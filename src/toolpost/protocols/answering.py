@@ -1,0 +1,64 @@
+"""What the three reply writers share."""
+
+import os
+from abc import ABC, abstractmethod
+
+from toolpost.jsontext import Json, loads
+from toolpost.messages import Reasoning, Reply, ToolCall
+from toolpost.protocols.accepting import Request
+from toolpost.protocols.failures import ProtocolError, ProviderError
+from toolpost.protocols.reading import Piece
+
+
+class Writer(ABC):
+    """Writes one reply for a client: `whole`, or `start`, any number of `piece` and `heartbeat`, then `end` or `fail`.
+
+    Calls are written at the end, one after another, when the reply is known to have ended properly.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+
+    @abstractmethod
+    def whole(self, reply: Reply) -> Json: ...
+
+    @abstractmethod
+    def start(self) -> bytes: ...
+
+    @abstractmethod
+    def piece(self, piece: Piece) -> bytes: ...
+
+    @abstractmethod
+    def heartbeat(self) -> bytes: ...
+
+    @abstractmethod
+    def end(self, reply: Reply) -> bytes: ...
+
+    @abstractmethod
+    def fail(self, error: ProviderError) -> bytes: ...
+
+    @staticmethod
+    def error(error: ProviderError) -> Json:
+        """The body that goes with an error status. This is the shape of both OpenAI protocols."""
+        kind = "server_error" if error.status >= 500 else "invalid_request_error"
+        code = {401: "invalid_api_key", 429: "rate_limit_exceeded"}.get(error.status)
+        if error.overflow:
+            code = "context_length_exceeded"
+        elif not code or error.code == "insufficient_quota":
+            code = error.code or None
+        return {"error": {"message": error.message, "type": kind, "param": None, "code": code}}
+
+
+def new_id(prefix: str) -> str:
+    return prefix + os.urandom(12).hex()
+
+
+def thought(reply: Reply) -> str:
+    return "".join([part.text for part in reply.message.parts if isinstance(part, Reasoning)])
+
+
+def freeform_input(call: ToolCall) -> str:
+    text = loads(call.arguments).get("input")
+    if not isinstance(text, str):
+        raise ProtocolError(f"the call of the freeform tool {call.name!r} has no text in `input`")
+    return text

@@ -1,0 +1,76 @@
+"""Writing a Chat Completions reply."""
+
+import time
+
+from toolpost.jsontext import Json
+from toolpost.messages import Reply, Usage
+from toolpost.protocols import envelope, sse
+from toolpost.protocols.accepting import Request
+from toolpost.protocols.answering import Writer, freeform_input, new_id, thought
+from toolpost.protocols.failures import ProviderError
+from toolpost.protocols.reading import Piece
+from toolpost.protocols.sending import present
+
+_FINISH = {"end": "stop", "calls": "tool_calls", "length": "length", "refusal": "content_filter"}
+
+
+class ChatWriter(Writer):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._head = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": request.options.model}
+
+    def whole(self, reply: Reply) -> Json:
+        calls = self._calls(reply)
+        message = {"role": "assistant", "content": reply.message.text or (None if calls or reply.refusal else "")}
+        extras = present(
+            tool_calls=calls or None, refusal=reply.refusal or None, reasoning_content=thought(reply) or None
+        )
+        choice = {"index": 0, "message": message | extras, "finish_reason": _FINISH[reply.stop], "logprobs": None}
+        return {**self._head, "object": "chat.completion", "choices": [choice], **present(usage=_usage(reply.usage))}
+
+    def start(self) -> bytes:
+        return self._chunk({"role": "assistant"})
+
+    def piece(self, piece: Piece) -> bytes:
+        return self._chunk({"content" if piece[0] == "text" else "reasoning_content": piece[1]})
+
+    def heartbeat(self) -> bytes:
+        return b": keep-alive\n\n"
+
+    def end(self, reply: Reply) -> bytes:
+        frames = [self._chunk({"tool_calls": [{"index": i, **call}]}) for i, call in enumerate(self._calls(reply))]
+        if reply.refusal:
+            frames.append(self._chunk({"refusal": reply.refusal}))
+        frames.append(self._chunk({}, _FINISH[reply.stop]))
+        if self.request.wants_usage and (usage := _usage(reply.usage)):
+            frames.append(sse.frame({**self._head, "object": "chat.completion.chunk", "choices": [], "usage": usage}))
+        return b"".join([*frames, b"data: [DONE]\n\n"])
+
+    def fail(self, error: ProviderError) -> bytes:
+        return sse.frame(self.error(error))
+
+    def _chunk(self, delta: Json, finish: str | None = None) -> bytes:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish}
+        return sse.frame({**self._head, "object": "chat.completion.chunk", "choices": [choice]})
+
+    def _calls(self, reply: Reply) -> list[Json]:
+        calls: list[Json] = []
+        for call in reply.message.calls:
+            tool = self.request.client_tool(call.name)
+            given = {"input": freeform_input(call)} if tool.kind == "custom" else {"arguments": call.arguments}
+            calls.append({"id": call.id, "type": tool.kind, tool.kind: {"name": tool.name, **given}})
+        if calls and (sealed := envelope.seal(reply.message)):
+            calls[0]["extra_content"] = {"toolpost": sealed}
+        return calls
+
+
+def _usage(usage: Usage) -> Json | None:
+    if usage.total_tokens is None:
+        return None
+    details = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "prompt_tokens_details": details,
+    }

@@ -1,0 +1,72 @@
+"""Deciding which call a streamed fragment belongs to. Providers omit, repeat and reuse both indices and ids."""
+
+from toolpost.protocols.failures import ProtocolError
+from toolpost.protocols.reading import Draft
+
+
+class Calls:
+    def __init__(self, quirks: set[str]) -> None:
+        self.drafts: list[Draft] = []
+        self._quirks = quirks
+        self._by_index: dict[object, Draft] = {}
+        self._by_id: dict[tuple[object, str], Draft] = {}
+        self._left_unfinished: list[Draft] = []
+
+    def place(self, index: object, id: str, name: str, arguments: object) -> Draft:
+        draft = self._without_index(id, name) if index is None else self._at_index(index, id, name)
+        if draft is None or (name and _starts_another(draft, id, name, arguments)):
+            draft = self._open(index)
+        if id and not draft.id:
+            draft.id = id
+            self._by_id[index, id] = self._by_id[None, id] = draft
+        if name == draft.name != "":
+            self._quirks.add("call name repeated")
+        elif name and len(draft.name) < 1024:
+            draft.name += name
+        self._by_index[index] = draft
+        return draft
+
+    def _at_index(self, index: object, id: str, name: str) -> Draft | None:
+        draft = self._by_index.get(index)
+        if draft is None:
+            return None if name else self._by_id.get((None, id))
+        if not id or not draft.id or id == draft.id:
+            return draft
+        self._quirks.add("several ids at one index")
+        return self._by_id.get((index, id)) or (None if name or _is_finished(draft) else draft)
+
+    def _without_index(self, id: str, name: str) -> Draft | None:
+        self._quirks.add("calls without an index")
+        if known := self._by_id.get((None, id)):
+            return known
+        if not self.drafts or (id and name and self.drafts[-1].id):
+            return None
+        last = self.drafts[-1]
+        if id and _is_finished(last):
+            return None
+        if name or not self._left_unfinished:
+            return last
+        unfinished = [draft for draft in (*self._left_unfinished, last) if not draft.is_whole()]
+        if len(unfinished) != 1:
+            raise ProtocolError("a fragment has no index or id, and could belong to more than one call")
+        return unfinished[0]
+
+    def _open(self, index: object) -> Draft:
+        if index is None and self.drafts and not self.drafts[-1].is_whole():
+            self._left_unfinished.append(self.drafts[-1])
+        self.drafts.append(Draft())
+        return self.drafts[-1]
+
+
+def _is_finished(draft: Draft) -> bool:
+    return draft.fragments != ["{}"] and draft.is_whole()  # a lone {} may be a placeholder
+
+
+def _starts_another(draft: Draft, id: str, name: str, arguments: object) -> bool:
+    """A named fragment after finished arguments is a new call, unless it only repeats the old one."""
+    if not draft.name:
+        return False
+    if name != draft.name:
+        return draft.is_whole()
+    opens = isinstance(arguments, dict) or (isinstance(arguments, str) and arguments.startswith("{"))
+    return opens and not id and _is_finished(draft) and arguments != draft.arguments(set())

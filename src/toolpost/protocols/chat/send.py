@@ -1,0 +1,107 @@
+"""Writing a Chat Completions request."""
+
+from toolpost.jsontext import Json
+from toolpost.messages import Format, Image, Message, Opaque, Options, Part, Reasoning, Text, ToolResult, ToolSpec
+from toolpost.protocols.sending import Transcript, flagged, object_schema, present
+
+
+class ChatTranscript(Transcript):
+    CALL_IDS = r"(?s).{1,40}"
+
+    _thinks = False  # the endpoint has sent reasoning_content, so it wants the member on every later turn
+
+    def body(self, options: Options) -> Json:
+        system = [{"role": "system", "content": "\n\n".join(self.system)}] if self.system else []
+        body = present(
+            model=options.model,
+            messages=system + self.items,
+            stream=options.stream,
+            stream_options={"include_usage": True} if options.stream and self.dialect.stream_usage else None,
+            temperature=options.temperature,
+            top_p=options.top_p,
+            stop=options.stop,
+            response_format=options.format and _format(options.format),
+            reasoning_effort=options.effort,
+            **{self.dialect.max_tokens_field: options.max_tokens},
+        )
+        if options.tools:
+            forced = options.forced_tool and {"type": "function", "function": {"name": options.forced_tool}}
+            body["tools"] = [_tool(tool) for tool in options.tools]
+            body |= present(tool_choice=forced or options.tool_choice, parallel_tool_calls=options.parallel)
+        return body
+
+    def _add_input(self, message: Message) -> None:
+        parts = message.parts
+        if any(isinstance(part, Image) for part in parts):
+            content: object = [_content(part) for part in parts if isinstance(part, Text | Image)]
+        else:
+            content = "\n\n".join([part.text for part in parts if isinstance(part, Text)])
+        self.items.append({"role": message.role, "content": content})
+
+    def _add_assistant(self, message: Message, own: bool) -> None:
+        text = message.text
+        calls: list[Json] = []
+        for call in message.calls:
+            function = {"name": call.name, "arguments": call.arguments}
+            calls.append({"id": self._label(call, own), "type": "function", "function": function})
+            if own and call.native:
+                calls[-1]["extra_content"] = call.native
+        if not (text or calls):
+            return
+        item: Json = {"role": "assistant", "content": text or None}
+        if calls:
+            item["tool_calls"] = calls
+            if self.dialect.foreign_signature and not own:
+                calls[0]["extra_content"] = {"google": {"thought_signature": self.dialect.foreign_signature}}
+        if own and self.dialect.reasoning_field != "":
+            for part in message.parts:
+                self._replay(part, item)
+        self._thinks = self._thinks or "reasoning_content" in item
+        if required := self.dialect.reasoning_field or (self._thinks and "reasoning_content"):
+            item.setdefault(required, "")
+        self.items.append(item)
+
+    def _replay(self, part: Part, item: Json) -> None:
+        if isinstance(part, Opaque):
+            item |= {name: part.native[name] for name in ("reasoning_details", "extra_content") if name in part.native}
+        elif isinstance(part, Reasoning):
+            field = self.dialect.reasoning_field or part.native.get("field")
+            if field == "content":  # Mistral's thinking chunks
+                answer = [{"type": "text", "text": item["content"]}] if item["content"] else []
+                item["content"] = [{"type": "thinking", "thinking": [{"type": "text", "text": part.text}]}, *answer]
+            elif field:
+                item[field] = part.text
+
+    def _add_results(self, results: list[tuple[str, ToolResult]]) -> None:
+        images: list[Part] = []
+        for label, result in results:
+            text = flagged(result)
+            if result.images:  # a tool message holds text alone
+                text = text or "The result is the image in the next message."
+                images += [Text(f"Image from the result of call {label}:"), *result.images]
+            self.items.append({"role": "tool", "tool_call_id": label, "content": text})
+        if images:
+            self._add_input(Message("user", tuple(images)))
+
+
+def _content(part: Text | Image) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    return {"type": "image_url", "image_url": {"url": part.url}}
+
+
+def _tool(tool: ToolSpec) -> Json:
+    function = present(
+        name=tool.name,
+        description=tool.description or None,
+        parameters=object_schema(tool.schema),
+        strict=tool.strict or None,
+    )
+    return {"type": "function", "function": function}
+
+
+def _format(form: Format) -> Json:
+    if form.schema is None:
+        return {"type": "json_object"}
+    schema = present(name=form.name, description=form.description, schema=form.schema, strict=form.strict)
+    return {"type": "json_schema", "json_schema": schema}

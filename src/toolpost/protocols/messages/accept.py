@@ -1,0 +1,105 @@
+"""Reading a Messages request."""
+
+from typing import Any
+
+from toolpost.jsontext import Json, source
+from toolpost.messages import Image, Message, Part, Text, ToolCall
+from toolpost.protocols import envelope
+from toolpost.protocols.accepting import ClientTool, Request, each, output_format, result, typed, untranslatable
+from toolpost.protocols.history import RequestError
+from toolpost.protocols.reading import string
+
+_READ = {
+    *("model", "messages", "system", "stream", "tools", "tool_choice", "max_tokens", "temperature", "top_p"),
+    *("stop_sequences", "thinking", "output_config", "output_format"),
+}
+_REFUSED = {"container": "it names state that Anthropic keeps"}
+# What hosted tools left in the history, and markers for tools that are offered anyway.
+_HOSTED = ("server_tool_use", "mcp_tool_use", "tool_addition")
+
+
+class MessagesRequest(Request):
+    def __init__(self, body: Json) -> None:
+        super().__init__(body)
+        self.account(body, _READ, _REFUSED)
+        each(body, "tools", self._read_tool)
+        self._read_choice(typed(body, "tool_choice", dict) or {})
+        self.messages.append(Message("system", tuple(self._content(body.get("system")))))
+        each(body, "messages", self._read_message)
+        options, config = self.options, typed(body, "output_config", dict) or {}
+        options.max_tokens = typed(body, "max_tokens", int)
+        options.stop = typed(body, "stop_sequences", list)
+        options.format = output_format(typed(config, "format", dict) or typed(body, "output_format", dict))
+        options.effort = self._effort(typed(config, "effort", str), typed(body, "thinking", dict) or {})
+        if options.max_tokens == 0:
+            raise RequestError("max_tokens of 0 cannot be translated to another protocol: it only warms a cache.")
+
+    def _effort(self, effort: str | None, thinking: Json) -> str | None:
+        if effort:
+            return "high" if effort == "max" else effort
+        if budget := typed(thinking, "budget_tokens", int):
+            return "low" if budget < 4096 else "medium" if budget < 16384 else "high"
+        if thinking:
+            self.dropped.add("thinking")
+        return None
+
+    def _read_tool(self, tool: Json) -> None:
+        if tool.get("type") in (None, "custom"):
+            self.offer(ClientTool(string(tool["name"])), tool, "input_schema")
+            self.dropped.update(name for name in ("cache_control", "defer_loading", "input_examples") if name in tool)
+        else:
+            self.dropped.add(f"tools.{tool['type']}")
+
+    def _read_choice(self, choice: Json) -> None:
+        if choice.get("type") == "tool":
+            self.force(ClientTool(string(choice["name"])))
+        elif choice:
+            self.options.tool_choice = "required" if choice["type"] == "any" else choice["type"]
+            if self.options.tool_choice not in ("auto", "none", "required"):
+                raise RequestError("tool_choice.type must be auto, any, tool or none.")
+        if "disable_parallel_tool_use" in choice:
+            self.options.parallel = not choice["disable_parallel_tool_use"]
+
+    def _read_message(self, message: Json) -> None:
+        if message["role"] not in ("user", "assistant", "system"):
+            raise RequestError(f"The role {str(message['role'])[:80]!r} cannot be translated.")
+        self.messages.append(Message(message["role"], tuple(self._content(message["content"]))))
+
+    def _content(self, content: Any) -> list[Part]:
+        if isinstance(content, str):
+            return [Text(content)]
+        return [part for block in content or () for part in self._block(block)]
+
+    def _block(self, block: Json) -> list[Part]:
+        kind = block["type"]
+        if "cache_control" in block:
+            self.dropped.add("cache_control")
+        if kind == "text":
+            return [Text(string(block["text"]))]
+        if kind == "tool_use":
+            name = self.name(ClientTool(string(block["name"])))
+            return [ToolCall(string(block["id"]), name, source(block.get("input") or {}))]
+        if kind == "tool_result":
+            failed = bool(block.get("is_error")) or block.get("status") == "failed"
+            return [result(block["tool_use_id"], self._content(block.get("content")), failed)]
+        if kind in ("thinking", "redacted_thinking"):
+            if not (carried := envelope.carrier(block.get("signature") or block.get("data"))):
+                self.dropped.add("foreign_reasoning")
+            return carried
+        if kind in _HOSTED or kind.endswith("_tool_result"):
+            self.dropped.add(f"content.{kind}")
+            return []
+        if kind == "tool_reference":
+            return [Text(f"The tool {self.name(ClientTool(string(block['tool_name'])))} is available.")]
+        return [_media(kind, block.get("source") or {})]
+
+
+def _media(kind: str, origin: Json) -> Part:
+    match kind, origin.get("type"):
+        case "image", "base64":
+            return Image(f"data:{origin['media_type']};base64,{origin['data']}")
+        case "image", "url":
+            return Image(origin["url"])
+        case "document", "text":
+            return Text(string(origin["data"]))
+    raise untranslatable(f"{kind} ({origin['type']})" if origin else kind)

@@ -1,0 +1,154 @@
+"""Writing a Messages request."""
+
+from typing import TypeGuard
+
+from msgspec import Raw
+
+from toolpost.jsontext import Json, is_json
+from toolpost.messages import (
+    Image,
+    Message,
+    Opaque,
+    Options,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    inline_data,
+)
+from toolpost.protocols.sending import Transcript, object_schema, present
+
+VERSION = "2023-06-01"
+DEFAULT_MAX_TOKENS = 8192  # the protocol requires a limit
+
+_EFFORTS = {"minimal": "low", "none": None}
+_COMBINATORS = ("anyOf", "oneOf", "allOf")
+
+
+class MessagesTranscript(Transcript):
+    CALL_IDS = r"[A-Za-z0-9_-]{1,64}"
+    INLINE_SYSTEM = "user"  # only the newest models take a system role, and only in some places
+
+    def cap(self, options: Options) -> int:
+        return options.max_tokens or DEFAULT_MAX_TOKENS
+
+    def unsent(self, options: Options) -> list[str]:
+        both = options.temperature is not None and options.top_p is not None
+        return ["top_p"] * both + ["reasoning_effort"] * (options.effort == "none")
+
+    def body(self, options: Options) -> Json:
+        system, form = self.system, options.format
+        if form and form.schema is None:  # there is no JSON mode without a schema
+            system = [*system, "Answer with one JSON object and nothing else."]
+        config = present(
+            format={"type": "json_schema", "schema": form.schema} if form and form.schema is not None else None,
+            effort=options.effort and _EFFORTS.get(options.effort, options.effort),
+        )
+        body = present(
+            model=options.model,
+            max_tokens=self.cap(options),
+            system="\n\n".join(system) or None,
+            messages=self.items,
+            stream=options.stream,
+            temperature=options.temperature and min(options.temperature, 1),
+            top_p=options.top_p if options.temperature is None else None,  # models refuse both together
+            stop_sequences=options.stop,
+            output_config=config or None,
+        )
+        if options.tools:
+            body |= present(tools=[_tool(tool) for tool in options.tools], tool_choice=_choice(options))
+        return body
+
+    def _add_input(self, message: Message) -> None:
+        blocks = [_block(part) for part in message.parts if isinstance(part, Image) or _has_words(part)]
+        self._append(message.role if message.role == "user" else "system", blocks)
+
+    def _add_assistant(self, message: Message, own: bool) -> None:
+        blocks: list[Json] = []
+        for part in message.parts:
+            if isinstance(part, ToolCall):
+                label = self._label(part, own)
+                native = (own and part.native) or {}
+                blocks.append({"type": "tool_use", "id": label, "name": part.name, "input": _input(part), **native})
+            elif _has_words(part):
+                blocks.append(_block(part))
+            elif own and isinstance(part, Reasoning):
+                blocks.append({"type": "thinking", "thinking": part.text, **part.native})
+            elif own and isinstance(part, Opaque):
+                blocks.append(part.native)
+        if any(block.get("type") not in ("thinking", "redacted_thinking") for block in blocks):
+            self._append("assistant", blocks)
+
+    def _add_results(self, results: list[tuple[str, ToolResult]]) -> None:
+        blocks = []
+        for label, result in results:
+            content: object = result.text or ("Failed." if result.is_error else "")
+            if result.images:
+                content = [_block(Text(result.text))] * bool(result.text.strip()) + list(map(_block, result.images))
+            error = result.is_error or None
+            blocks.append(present(type="tool_result", tool_use_id=label, content=content, is_error=error))
+        self._append("user", blocks)
+
+    def _append(self, role: str, blocks: list[Json]) -> None:
+        if not blocks:
+            return
+        if self.items and self.items[-1]["role"] == role:  # compatible servers insist that roles alternate
+            earlier = self.items.pop()["content"]
+            earlier = [{"type": "text", "text": earlier}] if isinstance(earlier, str) else earlier
+            earlier += blocks
+            blocks = earlier
+        plain = role != "assistant" and len(blocks) == 1 and blocks[0]["type"] == "text"
+        self.items.append({"role": role, "content": blocks[0]["text"] if plain else blocks})
+
+
+def _has_words(part: object) -> TypeGuard[Text]:
+    return isinstance(part, Text) and bool(part.text) and not part.text.isspace()
+
+
+def _block(part: Text | Image) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if inline := inline_data(part):
+        return {"type": "image", "source": {"type": "base64", "media_type": inline[0], "data": inline[1]}}
+    return {"type": "image", "source": {"type": "url", "url": part.url}}
+
+
+def _input(call: ToolCall) -> object:
+    if call.arguments.lstrip().startswith("{") and is_json(call.arguments):
+        return Raw(call.arguments)
+    return {"unparsed_arguments": call.arguments}  # from an imported history: the protocol allows only an object
+
+
+def _tool(tool: ToolSpec) -> Json:
+    schema = tool.schema
+    if any(word in schema for word in _COMBINATORS):  # refused at the root, so this copy lists all their properties
+        properties: Json = {}
+        for branch in (*(branch for word in _COMBINATORS for branch in schema.get(word, ())), schema):
+            properties |= _resolved(branch, schema).get("properties", {})
+        schema = {key: value for key, value in schema.items() if key not in _COMBINATORS} | {"properties": properties}
+    return present(
+        name=tool.name,
+        description=tool.description or None,
+        input_schema=object_schema(schema),
+        strict=tool.strict or None,
+    )
+
+
+def _resolved(branch: object, root: Json) -> Json:
+    if not isinstance(branch, dict):
+        return {}
+    section, _, name = str(branch.get("$ref", "")).removeprefix("#/").partition("/")
+    found: Json = root.get(section, {}).get(name, branch)
+    return found
+
+
+def _choice(options: Options) -> Json | None:
+    if options.tool_choice == "none":
+        return {"type": "none"}
+    serial = None if options.parallel is None else not options.parallel
+    if options.forced_tool:
+        return present(type="tool", name=options.forced_tool, disable_parallel_tool_use=serial)
+    if options.tool_choice is None and serial is None:
+        return None
+    return present(type="any" if options.tool_choice == "required" else "auto", disable_parallel_tool_use=serial)

@@ -1,0 +1,109 @@
+"""Keeping secrets out of text, and control characters out of terminals and pages."""
+
+import json
+import re
+import traceback
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+MASK = "[masked]"
+
+_TOKENS = (
+    r"sk-[A-Za-z0-9_-]{20,}|[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|gsk_[A-Za-z0-9]{20,}|hf_[A-Za-z0-9]{30,}"
+    r"|(?:AKIA|ASIA)[A-Z0-9]{16}|LTAI[A-Za-z0-9]{12,}|AIza[A-Za-z0-9_-]{35}|gh[pousr]_[A-Za-z0-9]{30,}"
+    r"|github_pat_\w{30,}|glpat-[\w-]{20,}|xox[abeprs]-[A-Za-z0-9-]{10,}|eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}"
+)
+_NAMES = r"(?i:password|passwd|secret|secret[_-]?(?:access[_-]?)?key|api[_-]?key|(?:access|refresh|auth)[_-]?token)"
+# Each pattern comes with words that a text must hold for it to match, which spares most texts the search.
+# Group 1 stays and the rest is masked.
+_PATTERNS = [
+    (
+        ("sk-", "k_live", "k_test", "gsk_", "hf_", "akia", "asia", "ltai", "aiza", "gh", "pat", "xox", "eyj"),
+        re.compile(rf"((?<![A-Za-z0-9_-])|(?<=\\[nrt]))(?:{_TOKENS})", re.ASCII),
+    ),
+    (
+        ("private key",),
+        re.compile(r"()-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[^\"-]++|-(?!----))*+(?:-----END[A-Z ]+-----)?"),
+    ),
+    (("bearer ", "basic "), re.compile(r"(\bBearer |(?i:authorization)\W{1,5}Basic )[A-Za-z0-9._~+/=-]{16,}")),
+    (("://",), re.compile(r"(://[^\s:/@\"]{0,100}:)[^\s/\"]{1,200}(?=@)")),
+    (("pass", "secret", "key", "token"), re.compile(rf"({_NAMES}\"\s?:\s?\")(?:[^\"\\]|\\.)++")),
+    (("pass", "secret", "key", "token"), re.compile(rf"({_NAMES}(?:=|': ')|{_NAMES}\s?=\s?')[^\s&\"'\\,;]{{4,}}")),
+]
+
+
+class Masker:
+    """Masks given values, in the spellings that JSON and URLs give them, and anything shaped like a credential."""
+
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        spellings = {
+            spelling
+            for value in values
+            if value
+            for spelling in (
+                *(value, repr(value)[1:-1], json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]),
+                *(quote(value, safe="", errors="replace"), quote_plus(value, errors="replace")),
+            )
+        }
+        self._spellings = sorted(spellings, key=len, reverse=True)
+
+    def known(self, text: str) -> str:
+        """Mask the given values alone."""
+        for spelling in self._spellings:
+            text = text.replace(spelling, MASK)
+        return text
+
+    def __call__(self, text: str) -> str:
+        text = self.known(text)
+        lowered = text.lower()
+        for hints, pattern in _PATTERNS:
+            for hint in hints:
+                if hint in lowered:
+                    text = pattern.sub(rf"\1{MASK}", text)
+                    break
+        return text
+
+    def deep(self, value: Any) -> Any:
+        """Mask the given values in every string of a JSON value."""
+        if isinstance(value, dict):
+            return {self.known(key): self.deep(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.deep(item) for item in value]
+        return self.known(value) if isinstance(value, str) else value
+
+    def traceback(self, error: BaseException) -> str:
+        """A traceback as masked text. Handing a logger the exception itself would leak its chain."""
+        return printable(self("".join(traceback.format_exception(error))).rstrip(), keep="\n")
+
+
+def strings_in(value: object) -> list[str]:
+    """The values inside an argument that are long enough to be recognised in other text."""
+    if isinstance(value, dict | list):
+        return [text for item in (value.values() if isinstance(value, dict) else value) for text in strings_in(item)]
+    return [str(value)] if value is not None and not isinstance(value, bool) and len(str(value)) > 3 else []
+
+
+# Letters and marks that draw nothing: fillers, the blank Braille cell, variation selectors.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Write control and invisible characters as escapes, so that they are seen and not obeyed."""
+    if text.isprintable() and (text.isascii() or not _BLANK.search(text)):
+        return text
+    return "".join([char if char in keep or _is_visible(char) else _escaped(char) for char in text])
+
+
+def prose(text: str) -> str:
+    """As `printable`, for running text: line breaks, tabs and the joiners of emoji stay."""
+    return printable(text.replace("\r\n", "\n"), keep="\n\t\u200c\u200d\ufe0f\xa0")
+
+
+def _is_visible(char: str) -> bool:
+    return char in " \u3000" or (unicodedata.category(char)[0] not in "CZ" and not _BLANK.match(char))
+
+
+def _escaped(char: str) -> str:
+    return json.dumps(char)[1:-1] if char != "\x7f" else r"\u007f"
