@@ -1,0 +1,39 @@
+"""The bounds of a run."""
+
+from decimal import Decimal
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from toolpost.errors import UsageError
+from toolpost.money import amount
+
+_DEEPEST = 200  # parsing and validation recurse
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """Time spent waiting for a person does not count towards `seconds`."""
+
+    rounds: int = 10
+    calls: int = 100
+    seconds: float = 300
+    result_bytes: int = 32_768
+    argument_bytes: int = 1_048_576
+    argument_depth: int = 32
+    approval_seconds: float = 86_400
+    tokens: int | None = None
+    cost: Decimal | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("rounds", "calls", "result_bytes", "argument_bytes", "argument_depth", "tokens"):
+            value, least = getattr(self, name), int(name != "calls")
+            if not (type(value) is int and value >= least) and (name, value) != ("tokens", None):
+                raise UsageError(f"Limits.{name} must be a whole number of at least {least}, not {value!r}.")
+        for name in ("seconds", "approval_seconds"):
+            value = getattr(self, name)
+            if not (isinstance(value, int | float) and 0 < value <= 10**9):
+                raise UsageError(f"Limits.{name} must be above 0 and at most 10**9, not {value!r}.")
+        if self.argument_depth > _DEEPEST:
+            raise UsageError(f"Limits.argument_depth can be at most {_DEEPEST}.")
+        if self.cost is not None:
+            force_setattr(self, "cost", amount(self.cost, "Limits.cost"))

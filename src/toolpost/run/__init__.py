@@ -1,0 +1,1 @@
+"""Advancing runs: the driver, its steps, and the agent that users hold."""

@@ -1,0 +1,214 @@
+"""The steps before a call runs: allowlist, schema, scopes, check, repeats and confirmation."""
+
+import asyncio
+import time
+from copy import deepcopy
+from functools import cached_property
+from typing import Any
+
+from toolpost.errors import ToolError
+from toolpost.journal import log
+from toolpost.jsontext import Json, digest, loads, source
+from toolpost.machine import events as ev
+from toolpost.machine.state import OPEN, CallState
+from toolpost.machine.views import shown_arguments
+from toolpost.run.session import Session, WaitEndedError, logger
+from toolpost.tools.arguments import Arguments
+from toolpost.tools.attempt import call_hook
+from toolpost.tools.schema import InvalidError
+from toolpost.tools.tool import Hook, Tool
+from toolpost.tools.values import canonical
+
+KEY_WAIT_SECONDS = 5.0  # for another run's attempt under the same key
+
+_FORBIDDEN = "Not run: this call is not permitted."
+
+
+class VerdictError(Exception):
+    """The call does not run, and this is its result."""
+
+    def __init__(self, result: str, outcome: ev.Outcome = "refused", repeat_of: str | None = None) -> None:
+        super().__init__(result)
+        self.outcome, self.repeat_of = outcome, repeat_of
+
+
+class Reviewer:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._fresh: dict[str, tuple[ev.Admitted, Arguments]] = {}  # checked, with nothing having happened since
+
+    async def review(self, call: CallState) -> None:
+        """Record that a call is admitted, or its result."""
+        try:
+            tool = self._tool(call)
+            if (tool._check or tool._key or callable(tool._confirm)) and not await self._session.commit():
+                return  # the reply is on disk before any hook runs
+            arguments = self._arguments(tool, call)
+            await self._check(tool, call, arguments)
+            admitted = await self._admit(tool, call, arguments)
+        except VerdictError as verdict:
+            self._pronounce(call, verdict)
+            return
+        self._session.record(admitted)
+        if not admitted.expires and self._session.state.open_calls[0].status != "waiting":
+            self._fresh[call.id] = admitted, arguments
+
+    async def clear(self, call: CallState) -> tuple[Tool, Arguments] | None:
+        """Just before a call runs, check again what time may have changed. None if it got a result instead."""
+        admitted, arguments = self._fresh.pop(call.id, (None, None))
+        try:
+            tool = self._tool(call)
+            if arguments is None or admitted is not call.admitted:
+                arguments = self._arguments(tool, call)
+                await self._check(tool, call, arguments)
+                if call.admitted and not call.attempts:
+                    await self._find_repeat(call, call.admitted.identity, call.admitted.key)
+            elif call.key:
+                await self._find_claim(call.key)
+        except VerdictError as verdict:
+            self._pronounce(call, verdict)
+            return None
+        return tool, arguments
+
+    def _pronounce(self, call: CallState, verdict: VerdictError) -> None:
+        session = self._session
+        if call.attempts and call.effect != "read":  # an earlier attempt may have happened
+            session.record(ev.Doubted(call.id, "It was interrupted, and is no longer permitted to run again."))
+        else:
+            session.record(
+                ev.Finished(call.id, verdict.outcome, session.for_model(str(verdict)), (), verdict.repeat_of)
+            )
+
+    def _tool(self, call: CallState) -> Tool:
+        tool, offers = self._session.setup.tools.get(call.tool), self._session.state.offers
+        if call.offer is None:
+            raise VerdictError(
+                f"There is no tool named {call.tool[:64]!r}. The tools are: {', '.join(offers) or 'none'}."
+            )
+        if tool is None or tool.effect != call.offer.effect:
+            raise VerdictError("Not run: this tool is no longer available.")
+        return tool
+
+    def _arguments(self, tool: Tool, call: CallState) -> Arguments:
+        admitted = call.admitted
+        void = VerdictError(
+            "Not run: the tool changed after this call was made, so any approval is void. Call it again."
+        )
+        try:
+            filled = admitted and admitted.source
+            arguments = Arguments(tool, filled or call.given, checked=bool(filled))
+            changed = admitted and admitted.digest and admitted.digest != arguments.digest(call.id)
+        except (InvalidError, ToolError) as error:
+            raise (
+                void if admitted else VerdictError(f"Invalid arguments: {error}. Correct them and call again.")
+            ) from None
+        except Exception as error:
+            self._session.log_error(f"Validating the arguments of {tool.name} raised", error)
+            raise VerdictError("Not run: the arguments could not be validated.") from None
+        if changed:
+            raise void
+        return arguments
+
+    async def _check(self, tool: Tool, call: CallState, arguments: Arguments) -> None:
+        if not tool._scopes.issubset(self._session.state.scopes):
+            raise VerdictError(_FORBIDDEN)
+        if tool._check and (allowed := await self._hook(tool, tool._check, call, arguments)) is not True:
+            if allowed is not False:
+                logger.warning("The check of %s gave a %s. Only True allows a call.", tool.name, type(allowed).__name__)
+            raise VerdictError(_FORBIDDEN)
+
+    async def _hook(self, tool: Tool, hook: Hook, call: CallState, arguments: Arguments) -> Any:
+        """A hook that raises or hangs denies. It gets a copy, so it cannot alter what is approved or run."""
+        session = self._session
+        try:
+            context = session.context(call, deepcopy(arguments.values), tool._timeout)
+            return await session.wait(call_hook(hook, context), min(tool._timeout, session.seconds_left()))
+        except ToolError as error:
+            raise VerdictError(f"Not run: {error}") from None
+        except WaitEndedError:
+            if session.was_cut_short():
+                raise
+            logger.error("A hook of %s gave no answer in %g seconds (%s)", tool.name, tool._timeout, call.id)
+        except (Exception, SystemExit) as error:
+            session.log_error(f"A hook of {tool.name} raised", error)
+        raise VerdictError(_FORBIDDEN)
+
+    async def _admit(self, tool: Tool, call: CallState, arguments: Arguments) -> ev.Admitted:
+        admitted = ev.Admitted(call.id, approver=tool._approver)
+        try:
+            shown = source(arguments.shown)
+            admitted.arguments = None if shown == source(loads(call.given)) else shown
+            admitted.source = arguments.with_defaults() or (call.admitted.source if call.admitted else None)
+            if tool.effect != "read" or tool._confirm:
+                admitted.digest = arguments.digest(call.id)
+            if tool._detects_repeats:
+                admitted.identity = call.admitted.identity if call.admitted else arguments.identity()
+        except Exception as error:
+            self._session.log_error(f"The arguments of {tool.name} cannot be journaled", error)
+            raise VerdictError("Not run: the arguments could not be recorded.") from None
+        if tool._key:
+            admitted.key = await self._key(tool, tool._key, call, arguments)
+        admitted.twin = await self._find_repeat(call, admitted.identity, admitted.key)
+        if admitted.twin:
+            return admitted
+        if admitted.identity and not admitted.key and (earlier := self._done_in_earlier_turns.get(admitted.identity)):
+            admitted.earlier = earlier.id
+            admitted.note = f"The same call was done earlier in this conversation ({earlier.id}): {earlier.result}"[
+                :500
+            ]
+        confirm = tool._confirm
+        if (
+            admitted.earlier
+            or (await self._hook(tool, confirm, call, arguments) if callable(confirm) else confirm) is not False
+        ):
+            admitted.expires = time.time() + self._session.state.limits.approval_seconds
+        return admitted
+
+    async def _key(self, tool: Tool, hook: Hook, call: CallState, arguments: Arguments) -> str | None:
+        key = await self._hook(tool, hook, call, arguments)
+        return None if key is None else digest(tool.name, canonical(key))
+
+    @cached_property
+    def _done_in_earlier_turns(self) -> dict[str, CallState]:
+        turns = self._session.earlier
+        return {
+            action: call
+            for turn in turns
+            for action, calls in turn.actions.items()
+            for call in calls
+            if call.status == "done"
+        }
+
+    async def _find_repeat(self, call: CallState, identity: str | None, key: str | None) -> bool:
+        """Raise for a repeat. True if it may turn out to be one, when a call before it has finished."""
+        actions = self._session.state.actions
+        for action in filter(None, (identity, key)):
+            for earlier in actions.get(action, ()):
+                if earlier is call:
+                    break
+                if earlier.status in OPEN:
+                    return True
+                if earlier.status == "done" and not earlier.repeat_of:
+                    raise _repeat(earlier.id, shown_arguments(earlier), earlier.result)
+                if earlier.status == "denied" and action == identity:
+                    raise VerdictError(f"Already denied in this run. {earlier.result}", "denied", earlier.id)
+        if key:
+            await self._find_claim(key)
+        return False
+
+    async def _find_claim(self, key: str) -> None:
+        session, give_up = self._session, time.monotonic() + KEY_WAIT_SECONDS
+        while claim := await session.setup.database.read(lambda t: log.claim_on(t, key)):
+            if claim.status == "done" and claim.principal == session.state.opened.principal:
+                raise _repeat(claim.call_id, loads(claim.arguments), claim.result)
+            if claim.status == "done":
+                raise VerdictError("Repeat: this was already done, so it was not run again.", "done", claim.call_id)
+            if claim.status != "running" or time.monotonic() > give_up:
+                advice = "Not run: an earlier attempt at this action has no known outcome yet. Do not try again."
+                raise VerdictError(advice, "refused", claim.call_id)
+            await session.wait(asyncio.sleep(0.05), session.seconds_left())
+
+
+def _repeat(call_id: str, arguments: Json, result: str | None) -> VerdictError:
+    earlier = f"It was done with the arguments {source(arguments)[:1000]}, and the result was: {result}"
+    return VerdictError(f"Repeat: this was already done, so it was not run again. {earlier}", "done", call_id)

@@ -1,0 +1,159 @@
+"""OpenTelemetry spans, by the GenAI conventions. Every attribute name is in this file, since they still change."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+from urllib.parse import urlsplit
+
+from toolpost.client.model import Model
+from toolpost.jsontext import Json, source
+from toolpost.machine import views
+from toolpost.machine.state import CallState, State
+from toolpost.messages import Message, Reply, Usage
+from toolpost.run.session import Session
+
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_PROVIDERS = {"gemini": "gcp.gemini", "mistral": "mistral_ai", "moonshot": "moonshot_ai"}
+
+
+class Span:
+    """A span, or nothing where the application does no tracing."""
+
+    def __init__(self, api: Any = None, span: Any = None) -> None:
+        self._api, self._span = api, span
+
+    def __bool__(self) -> bool:
+        return self._span is not None
+
+    def id(self) -> str | None:
+        context = self._span and self._span.get_span_context()
+        return f"{context.trace_id:032x}-{context.span_id:016x}" if context and context.is_valid else None
+
+    def current(self) -> AbstractContextManager[object]:
+        if not self:
+            return nullcontext()
+        # An exception's text may hold secrets, so only its type is recorded.
+        return self._api.use_span(self._span, record_exception=False, set_status_on_exception=False)  # type: ignore[no-any-return]
+
+    def set(self, attributes: Json) -> None:
+        self._span.set_attributes({name: value for name, value in attributes.items() if value is not None})
+
+    def fail(self, kind: str) -> None:
+        self._span.set_attribute("error.type", kind)
+        self._span.set_status(self._api.StatusCode.ERROR)
+
+    def end(self) -> None:
+        self._span.end()
+
+
+_NO_SPAN = Span()
+
+
+def _api() -> Any:
+    """An application that traces has imported the API and set a provider. This module imports nothing."""
+    api = sys.modules.get("opentelemetry.trace")
+    return None if api is None or isinstance(api.get_tracer_provider(), api.ProxyTracerProvider) else api
+
+
+def _start(api: Any, operation: str, target: str, attributes: Json, **options: Any) -> Span:
+    span = Span(api, api.get_tracer("toolpost").start_span(f"{operation} {target}", **options))
+    span.set({"gen_ai.operation.name": operation, **attributes})
+    return span
+
+
+@contextmanager
+def _within(span: Span) -> Iterator[Span]:
+    try:
+        with span.current():
+            yield span
+    except BaseException as error:
+        span.fail(type(error).__name__)
+        raise
+    finally:
+        span.end()
+
+
+def run(state: State) -> AbstractContextManager[Span]:
+    if not (api := _api()):
+        return nullcontext(_NO_SPAN)
+    links = []
+    if state.trace:
+        trace_id, span_id = (int(part, 16) for part in state.trace.split("-"))
+        links.append(api.Link(api.SpanContext(trace_id, span_id, is_remote=True)))
+    attributes = {"gen_ai.agent.name": state.opened.agent, "toolpost.run.id": state.id}
+    return _within(_start(api, "invoke_agent", state.opened.agent, attributes, links=links))
+
+
+def rested(span: Span, state: State) -> None:
+    if span:
+        span.set({"toolpost.run.status": state.status})
+        if state.status == "failed":
+            span.fail("provider")
+
+
+def request(model: Model, state: State) -> AbstractContextManager[Span]:
+    if not (api := _api()):
+        return nullcontext(_NO_SPAN)
+    provider = model._provider or ("anthropic" if model.protocol == "messages" else "openai")
+    attributes = {
+        "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+        "gen_ai.request.model": model._wire_name,
+        "gen_ai.request.max_tokens": model.max_tokens,
+        "server.address": urlsplit(model._url).hostname,
+        "toolpost.run.id": state.id,
+    }
+    return _within(_start(api, "chat", model._wire_name, attributes, kind=api.SpanKind.CLIENT))
+
+
+def replied(span: Span, reply: Reply, history: Sequence[Message], session: Session) -> None:
+    if span:
+        span.set({"gen_ai.response.finish_reasons": [reply.raw_stop or reply.stop], **_usage(reply.usage)})
+        # A prompt may hold a sensitive argument before any call has shown what it is.
+        if _captures() and not any(offer.sensitive for offer in session.state.opened.tools):
+            inputs, outputs = _messages(history, session), _messages([reply.message], session)
+            span.set({"gen_ai.input.messages": inputs, "gen_ai.output.messages": outputs})
+
+
+def execution(call: CallState, session: Session) -> Span:
+    if not (api := _api()):
+        return _NO_SPAN
+    attributes = {
+        "gen_ai.tool.name": call.tool,
+        "gen_ai.tool.call.id": call.id,
+        "gen_ai.tool.type": "function",
+        "toolpost.tool.effect": call.effect,
+        "toolpost.run.id": session.state.id,
+    }
+    return _start(api, "execute_tool", call.tool, attributes)
+
+
+def executed(span: Span, call: CallState, session: Session) -> None:
+    if not span:
+        return
+    if call.status != "done":
+        span.fail(call.status)
+    if _captures():
+        record = views.call_record(session.state, call, views.hider(session.state))
+        arguments = session.mask(source(record["arguments"]))
+        span.set({"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": record["result"]})
+    span.end()
+
+
+def _captures() -> bool:
+    return os.environ.get(_CAPTURE, "").lower() in ("true", "span_only", "span_and_event")
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens or None,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
+    }
+
+
+def _messages(messages: Sequence[Message], session: Session) -> str:
+    texts = [(message.role, session.mask(message.text)) for message in messages if message.text]
+    return source([{"role": role, "parts": [{"type": "text", "content": text}]} for role, text in texts])

@@ -1,0 +1,107 @@
+"""A scripted model for tests: a real HTTP server on loopback that plays the replies you give it."""
+
+import json
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from pydantic_core import to_json
+
+from toolpost.client.model import Model
+from toolpost.client.prices import Price
+from toolpost.jsontext import dumps
+from toolpost.messages import Message, Part, ProtocolName, Reply, Text, ToolCall, Usage
+from toolpost.protocols.failures import ProviderError
+from toolpost.protocols.serving import WRITERS, accept
+
+__all__ = ["ScriptedModel", "call"]
+
+
+@dataclass(frozen=True)
+class _Call:
+    name: str
+    arguments: str
+
+
+Turn = str | _Call | Sequence[str | _Call]
+Step = Turn | Callable[[list[Message]], Turn]
+
+
+def call(tool: str, /, **arguments: Any) -> _Call:
+    """A tool call in a script."""
+    return _Call(tool, to_json(arguments).decode())
+
+
+class ScriptedModel(Model):
+    """Each reply is text, a `call`, a list of those, or a function from the messages so far to any of them.
+
+    The reply is chosen by how many the conversation already holds, so a script serves any number of runs, and
+    goes on from the right place in another process. `requests` holds each request's JSON body.
+    """
+
+    def __init__(self, *replies: Step, protocol: ProtocolName = "chat", **options: Any) -> None:
+        self.requests: list[dict[str, Any]] = []
+        server = _Server(replies, protocol, self.requests)
+        threading.Thread(target=server.serve_forever, args=(0.2,), name="toolpost-script", daemon=True).start()
+        weakref.finalize(self, server.stop).atexit = False
+        options.setdefault("price", Price(0, 0))
+        super().__init__("scripted", protocol=protocol, base_url=f"http://127.0.0.1:{server.server_port}", **options)
+        self._direct = True
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+    def __init__(self, replies: Sequence[Step], protocol: ProtocolName, requests: list[dict[str, Any]]) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self._replies, self._protocol, self._requests = replies, protocol, requests
+
+    def stop(self) -> None:
+        threading.Thread(target=lambda: (self.shutdown(), self.server_close()), daemon=True).start()  # type: ignore[func-returns-value]
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that leaves early is no error of the script's."""
+
+    def answer(self, body: bytes) -> tuple[int, str, bytes]:
+        self._requests.append(json.loads(body))
+        request = accept(self._protocol, json.loads(body))
+        writer = WRITERS[self._protocol](request)
+        try:
+            reply = self._reply(request.messages, len(body))
+        except Exception as error:
+            return 400, "application/json", dumps(writer.error(ProviderError(f"The script failed: {error!r}", 400)))
+        if not request.options.stream:
+            return 200, "application/json", dumps(writer.whole(reply))
+        frames = [writer.start(), *([writer.piece(("text", reply.message.text))] if reply.message.text else [])]
+        return 200, "text/event-stream", b"".join([*frames, writer.end(reply)])
+
+    def _reply(self, messages: list[Message], size: int) -> Reply:
+        number = sum(message.role == "assistant" for message in messages)
+        if number >= len(self._replies):
+            raise LookupError(f"it has {len(self._replies)} replies, and the run asked for another")
+        step = self._replies[number]
+        turn = step(messages) if callable(step) else step
+        parts: list[Part] = [
+            Text(item) if isinstance(item, str) else ToolCall(f"call_{number}_{i}", item.name, item.arguments)
+            for i, item in enumerate([turn] if isinstance(turn, str | _Call) else turn)
+        ]
+        message = Message("assistant", tuple(parts))
+        return Reply(message, "calls" if message.calls else "end", usage=Usage(size // 4, len(dumps(parts)) // 4))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+
+    def do_POST(self) -> None:
+        status, content_type, body = self.server.answer(self.rfile.read(int(self.headers["content-length"])))
+        self.send_response(status)
+        self.send_header("content-type", content_type)
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

@@ -1,0 +1,42 @@
+"""Turning what a tool returned into what the model is sent."""
+
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from toolpost.jsontext import dumps, mend
+from toolpost.messages import Image
+
+MAX_IMAGE_BYTES = 20 * 2**20
+
+
+def render(value: object, returns: TypeAdapter[Any] | None = None) -> tuple[str, tuple[Image, ...]]:
+    """The result's text and images. Raises if the value is not JSON-like, or does not fit the declared model."""
+    items = value if isinstance(value, list | tuple) else [value]
+    if images := tuple([item for item in items if isinstance(item, Image)]):
+        texts = [render(item)[0] for item in items if not isinstance(item, Image)]
+        if sum(len(image.url) for image in images) > MAX_IMAGE_BYTES:
+            return "\n".join([*texts, f"[images left out: they are larger than {MAX_IMAGE_BYTES >> 20} MiB]"]), ()
+        return "\n".join(texts), images
+    if returns is not None:
+        declared = returns.validate_python(value, from_attributes=True, extra="ignore", by_name=True)
+        value = returns.dump_python(declared, mode="json", warnings="error")
+    if isinstance(value, str):
+        return mend(value), ()
+    return dumps(to_jsonable_python(value, inf_nan_mode="null")).decode(), ()
+
+
+def without_input(error: Exception) -> Exception:
+    """Pydantic's errors quote the value, shortened so that a secret in it can no longer be recognised."""
+    if isinstance(error, ValidationError):
+        return ValueError("; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()))
+    return ValueError(str(error).partition("input_value")[0])
+
+
+def capped(text: str, limit: int) -> str:
+    """At most `limit` bytes, cut between characters, with a notice that is never itself cut."""
+    if len(text) * 4 <= limit or len(data := text.encode()) <= limit:
+        return text
+    notice = f"\n[truncated: the whole result is {len(data)} bytes]"
+    return data[: max(0, limit - len(notice))].decode(errors="ignore") + notice

@@ -1,0 +1,108 @@
+"""JSON Schema: checking values against it, and generating it from Python types."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+from pydantic import TypeAdapter, ValidationError
+
+from toolpost.errors import UsageError
+from toolpost.jsontext import Json, Number, dumps, loads
+
+_MOST_PROBLEMS = 5
+_SCHEMA_MAPS = ("properties", "$defs", "definitions", "patternProperties")
+_SCHEMA_MEMBERS = ("items", "prefixItems", "additionalProperties", "propertyNames", "anyOf", "oneOf", "allOf", "not")
+# Python's times may have no offset, which RFC 3339 requires. Pydantic checks the rest.
+_NAIVE_TIMES = {
+    "date-time": lambda text: bool(re.match(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d", text)),
+    "time": lambda text: bool(re.match(r"\d\d:\d\d", text)),
+}
+
+
+class InvalidError(Exception):
+    """Values do not fit. The message is for the model, and quotes none of them."""
+
+
+class Checker:
+    def __init__(self, schema: Json, generated: bool) -> None:
+        try:
+            self._validator = jsonschema_rs.validator_for(
+                schema,
+                formats=_NAIVE_TIMES if generated else None,
+                validate_formats=True,
+                offline=True,
+                mask="the value",
+            )
+        except (ValueError, TypeError, jsonschema_rs.ReferencingError) as error:
+            raise UsageError(f"its schema is not valid JSON Schema: {str(error).splitlines()[0]}") from None
+
+    def check(self, value: object) -> None:
+        if not self._validator.is_valid(value):
+            errors = islice(self._validator.iter_errors(value), _MOST_PROBLEMS)
+            raise InvalidError("; ".join(_problem(error.instance_path, _wording(error)) for error in errors))
+
+
+def _wording(error: jsonschema_rs.ValidationError) -> str:
+    branches = getattr(error.kind, "context", None)
+    if error.kind.name != "anyOf" or not branches:
+        return error.message
+    return ", or ".join(
+        _problem(branch[0].instance_path[len(error.instance_path) :], _wording(branch[0])) for branch in branches
+    )
+
+
+def _problem(path: Any, message: str) -> str:
+    return (f"{'.'.join(map(str, path))[:100]}: " if path else "") + message[:300]
+
+
+def subschemas(schema: Any) -> Iterator[Json]:
+    if isinstance(schema, list):
+        for member in schema:
+            yield from subschemas(member)
+    elif isinstance(schema, dict):
+        yield schema
+        for word in _SCHEMA_MAPS:
+            yield from subschemas(list(schema.get(word, {}).values()))
+        for word in _SCHEMA_MEMBERS:
+            yield from subschemas(schema.get(word))
+
+
+def generate(adapter: TypeAdapter[Any]) -> Json:
+    """A schema that forbids unknown fields at every depth, and spends no tokens on titles."""
+    schema = adapter.json_schema()
+    for part in subschemas(schema):
+        part.pop("title", None)
+        if "properties" in part:
+            part["additionalProperties"] = False
+    return schema
+
+
+def exact_floats(value: Any) -> Any:
+    """Replace the strict parser's Decimals with floats from which pydantic can still build exact Decimals."""
+    return loads(dumps(value))
+
+
+def build(adapter: TypeAdapter[Any], value: object) -> Any:
+    """Python values from JSON that has passed the schema, which is where strictness lies."""
+    try:
+        return adapter.validate_python(_whole_numbers(exact_floats(value)), strict=False)
+    except ValidationError as error:
+        problems = [
+            # A validator's own exception is not meant for the model. It raises ToolError to be heard.
+            _problem(item["loc"], "the value is not allowed" if "error" in item.get("ctx", {}) else item["msg"])
+            for item in error.errors(include_input=False, include_url=False)[:_MOST_PROBLEMS]
+        ]
+    raise InvalidError("; ".join(problems))
+
+
+def _whole_numbers(value: Any) -> Any:
+    """Past 2**53 a float cannot hold an integer that was written with a point."""
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    if isinstance(value, Number) and abs(value) >= 2**53 and re.fullmatch(r"-?\d+\.0+", value.text):
+        return int(value.text.partition(".")[0])
+    return value
