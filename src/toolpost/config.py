@@ -1,0 +1,87 @@
+"""Reading the files that users write. Every mistake is named with its place."""
+
+import os
+import re
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from toolpost.errors import UsageError
+
+T = TypeVar("T")
+
+SHORTEST_CREDENTIAL = 8
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    try:
+        return Path(path).expanduser().read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+
+
+class Document:
+    """A file's top level, whose sections hold named tables."""
+
+    def __init__(self, path: str | os.PathLike[str], content: Any) -> None:
+        self._path = path
+        self._content = content
+
+    @classmethod
+    def from_toml(cls, path: str | os.PathLike[str], sections: Collection[str]) -> "Document":
+        try:
+            document = cls(path, tomllib.loads(read_text(path)))
+        except tomllib.TOMLDecodeError as error:
+            raise UsageError(f"{path} is not valid TOML: {error}.") from None
+        for name in document._content.keys() - set(sections):
+            raise document.mistake(name, f"there is no such section. The sections are {', '.join(sections)}")
+        return document
+
+    def mistake(self, place: str, problem: str) -> UsageError:
+        return UsageError(f"{self._path}, at {place}: {problem.rstrip('.')}.")
+
+    def names(self, section: str) -> list[str]:
+        tables = self._content.get(section, {})
+        if not isinstance(tables, dict):
+            raise self.mistake(section, f"it must hold named tables, such as {section}.NAME")
+        return list(tables)
+
+    def table(self, section: str, name: str, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(self._content[section][name], kind)
+        except (msgspec.ValidationError, UsageError) as error:
+            problem, _, inner = str(error).partition(" - at `$")
+            if "unknown field" in problem and not inner:
+                problem += f". The fields are {', '.join(getattr(kind, '__struct_fields__', ()))}"
+            raise self.mistake(f"{section}.{name}{inner.rstrip('`')}", problem) from None
+
+    def tables(self, section: str, kind: type[T]) -> dict[str, T]:
+        return {name: self.table(section, name, kind) for name in self.names(section)}
+
+    def secret(self, place: str, value: str | None, variable: str | None) -> str:
+        """A secret that is written in the file, or in the environment variable that the file names."""
+        if variable is None:
+            return (value or "").strip()
+        if value is not None:
+            raise self.mistake(place, f"give this or {place.rpartition('.')[2]}_env, not both")
+        if not re.fullmatch(
+            r"[A-Z_][A-Z0-9_]*", variable, re.IGNORECASE
+        ):  # it may be the secret itself: never quote it
+            raise self.mistake(f"{place}_env", "it must be the name of an environment variable")
+        if not os.environ.get(variable, "").strip():
+            raise self.mistake(f"{place}_env", f"the environment variable {variable} is not set")
+        return os.environ[variable].strip()
+
+    def credential(self, place: str, value: str | None, variable: str | None, taken: Collection[str]) -> str:
+        """A secret by which clients are told apart."""
+        found = self.secret(place, value, variable)
+        if len(found) < SHORTEST_CREDENTIAL or not (found.isascii() and found.isprintable()):
+            raise self.mistake(place, f"it must be at least {SHORTEST_CREDENTIAL} ASCII characters")
+        if found in taken:
+            raise self.mistake(place, "an earlier entry has the same value")
+        return found

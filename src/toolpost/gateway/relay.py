@@ -1,0 +1,102 @@
+"""Passing a request through to an upstream of the client's own protocol."""
+
+import re
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from toolpost.client import http
+from toolpost.gateway.exchange import Exchange
+from toolpost.gateway.settings import Upstream
+from toolpost.jsontext import dumps, loads
+from toolpost.messages import NO_USAGE, UNKNOWN_USAGE
+from toolpost.protocols import envelope, sse
+from toolpost.protocols.accepting import Request
+from toolpost.protocols.failures import ProtocolError, ProviderError
+from toolpost.protocols.history import RequestError
+from toolpost.protocols.reading import MAX_REPLY_SIZE, MISSHAPEN, Reader
+from toolpost.protocols.registry import PROTOCOLS
+from toolpost.protocols.serving import WRITERS
+
+_FORWARDED = ("anthropic-", "openai-beta", "x-claude-code-", "x-codex-", "idempotency-key")
+_ENVELOPE = re.compile(rb':\s*"' + re.escape(envelope.PREFIX.encode()))
+# A repeated `in_progress` would need the upstream's response id.
+_RESPONSES_BEAT = sse.frame({"type": "keepalive"}, "keepalive")
+
+
+async def relay(exchange: Exchange, upstream: Upstream, model: str, suffix: str = "") -> None:
+    forwarded = {name: value for name, value in exchange.headers.items() if name.startswith(_FORWARDED)}
+    url = urlsplit(upstream.url)
+    query = "&".join(filter(None, (url.query, "beta=true" * ("beta=true" in exchange.query))))
+    target = url._replace(path=url.path + suffix, query=query).geturl()
+    body = _body(exchange, model)
+    exchange.usage = NO_USAGE if suffix else UNKNOWN_USAGE
+    response = await http.send(target, upstream.headers | forwarded, body, upstream.table.timeout, upstream.proxies)
+    exchange.return_headers(response.headers)
+    reader = PROTOCOLS[exchange.protocol].reader()
+    try:
+        if exchange.stream and response.content_type not in ("application/json", "text/html"):
+            await _relay_stream(exchange, response, reader)
+            return
+        content = await http.read_all(response, MAX_REPLY_SIZE)
+        await exchange.outlet.whole(response.status, content, response.headers.get("content-type", "application/json"))
+        with suppress(ProviderError):
+            reader.feed(content)
+            reader.finish()
+    finally:
+        response.release()
+        exchange.usage = exchange.usage if suffix else reader.usage
+
+
+def _body(exchange: Exchange, model: str) -> bytes:
+    if envelope.PREFIX.encode() in exchange.body and _ENVELOPE.search(exchange.body):
+        document = loads(exchange.body)
+        try:
+            envelope.remove_all(document)
+        except MISSHAPEN:
+            raise RequestError("The request's messages are malformed.") from None
+        exchange.note_dropped({"foreign_reasoning"})
+        return dumps(document | {"model": model})
+    return exchange.body if model == exchange.model else dumps(exchange.members | {"model": model})
+
+
+async def _relay_stream(exchange: Exchange, response: aiohttp.ClientResponse, reader: Reader) -> None:
+    """Whole events go out as they came. The reader only watches, for the usage and for a stream that is cut."""
+    outlet, held, understood = exchange.outlet, bytearray(), True
+    writer = exchange.writer = WRITERS[exchange.protocol](Request({"model": exchange.model}))
+    beat = _RESPONSES_BEAT if exchange.protocol == "responses" else writer.heartbeat()
+    outlet.keep_alive(lambda: beat if outlet.status else b"")
+    try:
+        while not reader.ended and (chunk := await http.read(response)):
+            held += chunk
+            try:
+                reader.feed(chunk if understood else b"")
+            except ProtocolError:
+                understood = False  # it may still make sense to the client
+            if len(held) > sse.MAX_EVENT_BYTES:
+                raise ProtocolError("one event of the stream is too large")
+            if end := _end_of_events(held, len(held) - len(chunk) - 3):
+                await outlet.write(bytes(held[:end]))
+                del held[:end]
+        if understood and not reader.ended:
+            reader.close_stream()
+    except (ProtocolError, http.TransportError):
+        raise
+    except ProviderError:  # the upstream's own error event
+        if not outlet.status:
+            raise
+        exchange.outcome = "error"
+    rest = bytes(held)
+    if exchange.outcome == "error" and exchange.route:
+        rest = exchange.route.upstream.mask.known(rest.decode("latin-1")).encode("latin-1")
+    await outlet.write(rest, last=True)
+    exchange.outlet.keep_alive(None)
+    await http.drain(response)
+
+
+def _end_of_events(data: bytearray, start: int) -> int:
+    if data.endswith(b"\n\n"):
+        return len(data)
+    ends = [(data.rfind(blank, max(start, 0)), len(blank)) for blank in (b"\n\n", b"\r\n\r\n", b"\r\r")]
+    return max((position + size for position, size in ends if position >= 0), default=0)

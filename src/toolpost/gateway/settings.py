@@ -1,0 +1,186 @@
+"""Upstreams, routes and client keys."""
+
+import hashlib
+import os
+import time
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import astuple, replace
+
+from toolpost.client import http
+from toolpost.client.model import endpoint_url, preset_at, secrets_of
+from toolpost.client.presets import PRESETS, Preset
+from toolpost.client.prices import Price
+from toolpost.config import Document
+from toolpost.errors import UsageError
+from toolpost.jsontext import digest
+from toolpost.messages import ProtocolName
+from toolpost.protocols.failures import ProviderError
+from toolpost.protocols.sending import Dialect, present
+from toolpost.redact import Masker
+
+Positive = Annotated[int, Meta(gt=0)]
+
+
+class UpstreamTable(Struct, forbid_unknown_fields=True):
+    provider: str | None = None
+    base_url: str | None = None
+    protocol: ProtocolName | None = None
+    api_key: str | None = None
+    api_key_env: str | None = None
+    headers: dict[str, str] = {}
+    normalize: bool = False
+    timeout: Annotated[float, Meta(gt=0)] = 600
+    max_tokens: Positive | None = None
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    reasoning_field: str | None = None
+    reasoning_effort: bool = True
+    inline_system: Literal["keep", "user"] | None = None
+
+
+class _PriceTable(Struct, forbid_unknown_fields=True):
+    input: float | str
+    output: float | str
+    cache_read: float | str | None = None
+    cache_write: float | str | None = None
+    currency: str = "USD"
+
+
+class _RouteTable(Struct, forbid_unknown_fields=True):
+    upstream: str
+    model: str | None = None
+    price: _PriceTable | None = None
+
+
+class _ModelTable(_RouteTable, forbid_unknown_fields=True):
+    fallbacks: list[_RouteTable] = []
+
+
+class _KeyTable(Struct, forbid_unknown_fields=True):
+    key: str | None = None
+    key_env: str | None = None
+    models: list[str] = ["*"]
+    requests_per_minute: Positive | None = None
+
+
+class Upstream:
+    def __init__(self, name: str, table: UpstreamTable, key: str) -> None:
+        preset = _preset(table)
+        self.name, self.table = name, table
+        self.protocol = table.protocol or preset.protocol
+        base_url = table.base_url or (self.protocol == "messages" and preset.messages_url) or preset.base_url
+        self.url = endpoint_url(base_url, self.protocol)
+        self.list_prices = preset.prices
+        if not key and table.provider and table.api_key is None and (variables := preset.key_variables.split()):
+            key = next(filter(None, map(os.environ.get, variables)), "").strip()
+            if not key:
+                raise UsageError(f"there is no API key. Set {variables[0]}, or name another variable in api_key_env")
+        try:
+            self.headers = http.credentials(self.protocol, key) | {k.lower(): v for k, v in table.headers.items()}
+        except ProviderError as error:
+            raise UsageError(error.message) from None
+        self.mask = Masker(secrets_of(key, table.headers, self.url))
+        self.proxies = http.proxy_settings()
+        own = ("max_tokens_field", "reasoning_field", "inline_system")
+        self._dialect = replace(preset.dialect, **present(**{name: getattr(table, name) for name in own}))
+
+    def dialect(self, model: str) -> Dialect:
+        return replace(self._dialect, origin=digest(self.url, model)[:12])
+
+
+def _preset(table: UpstreamTable) -> Preset:
+    if table.provider is None:
+        if not (table.base_url and table.protocol):
+            raise UsageError("give a provider, or both base_url and protocol")
+        return preset_at(table.base_url) or Preset(table.base_url)
+    if table.provider not in PRESETS.keys() - {"local"}:
+        raise UsageError(f"provider must be one of {', '.join(name for name in PRESETS if name != 'local')}")
+    return PRESETS[table.provider]
+
+
+@dataclass(frozen=True)
+class Route:
+    upstream: Upstream
+    model: str | None = None  # None forwards the client's name
+    price: Price | None = None
+
+
+@dataclass
+class Client:
+    name: str
+    models: list[str] = field(default_factory=lambda: ["*"])
+    per_minute: int | None = None
+    _full_at: float = 0  # when its allowance will be whole again
+
+    def may_use(self, model: str) -> bool:
+        return any(model == pattern or fnmatchcase(model, pattern) for pattern in self.models)
+
+    def spend(self) -> float:
+        """Count a request. Above 0, it is refused, and this is how many seconds to wait."""
+        if self.per_minute is None:
+            return 0
+        now = time.monotonic()
+        full_at = max(self._full_at, now) + 60 / self.per_minute
+        if (wait := full_at - now - 60) > 1e-6:
+            return wait
+        self._full_at = full_at
+        return 0
+
+
+@dataclass(frozen=True)
+class Settings:
+    models: dict[str, list[Route]]
+    clients: dict[bytes, Client]  # by the key's hash, so that a look-up's timing says nothing about a key
+
+    def match(self, model: str) -> str | None:
+        """An exact name wins, and then the first pattern."""
+        return model if model in self.models else next((name for name in self.models if fnmatchcase(model, name)), None)
+
+
+def hashed(key: str) -> bytes:
+    return hashlib.sha256(key.encode()).digest()
+
+
+def for_one_upstream(base_url: str, protocol: ProtocolName, key: str, normalize: bool) -> Settings:
+    table = UpstreamTable(base_url=base_url, protocol=protocol, normalize=normalize)
+    return Settings({"*": [Route(Upstream("upstream", table, key.strip()))]}, {})
+
+
+def from_file(path: str | os.PathLike[str]) -> Settings:
+    document = Document.from_toml(path, ("upstreams", "models", "keys"))
+    upstreams = {}
+    for name, table in document.tables("upstreams", UpstreamTable).items():
+        key = document.secret(f"upstreams.{name}.api_key", table.api_key, table.api_key_env)
+        try:
+            upstreams[name] = Upstream(name, table, key)
+        except UsageError as error:
+            raise document.mistake(f"upstreams.{name}", str(error)) from None
+    models = {}
+    for name, model in document.tables("models", _ModelTable).items():
+        try:
+            models[name] = [_route(table, upstreams) for table in (model, *model.fallbacks)]
+        except UsageError as error:
+            raise document.mistake(f"models.{name}", str(error)) from None
+    if not models:
+        raise document.mistake("models", 'there are none. To forward every name, write [models."*"] with an upstream')
+    settings = Settings(models, {})
+    keys: set[str] = set()
+    for name, entry in document.tables("keys", _KeyTable).items():
+        keys.add(key := document.credential(f"keys.{name}.key", entry.key, entry.key_env, keys))
+        settings.clients[hashed(key)] = Client(name, entry.models, entry.requests_per_minute)
+        for pattern in entry.models:
+            if not (settings.match(pattern) or any(fnmatchcase(known, pattern) for known in models)):
+                raise document.mistake(f"keys.{name}.models", f"{pattern!r} matches nothing under [models]")
+    return settings
+
+
+def _route(table: _RouteTable, upstreams: dict[str, Upstream]) -> Route:
+    if table.upstream not in upstreams:
+        raise UsageError(
+            f"there is no upstream {table.upstream!r}. The upstreams are: {', '.join(upstreams) or 'none'}"
+        )
+    price = Price(*astuple(table.price)) if table.price else None
+    return Route(upstreams[table.upstream], table.model, price)
