@@ -1,0 +1,49 @@
+"""The `toolpost` command. Commands import what they need when they run, so that the rest start quickly."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from toolpost.cli import deciding, demo, reports, reviews, running, servers
+from toolpost.cli.terminal import complain
+from toolpost.errors import ToolpostError, UsageError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for group in (demo, running, deciding, reports, reviews, servers):
+    app.add_typer(group.commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("toolpost"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Let a model call your functions safely. New here? Try: toolpost demo"""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="toolpost")
+    except ToolpostError as error:
+        complain(str(error))
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

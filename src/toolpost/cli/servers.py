@@ -1,0 +1,133 @@
+"""serve, gateway, mcp, worker and migrate."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from toolpost.cli.options import App, BaseUrl, For, Host, Port, ProtocolOption, Scopes, Store, load_agent, person
+from toolpost.cli.terminal import log_to_stderr, say
+from toolpost.errors import UsageError
+
+if TYPE_CHECKING:
+    from toolpost import Agent
+
+commands = typer.Typer()
+
+Config = Annotated[Path | None, typer.Option(help="A TOML file.")]
+
+
+def _token() -> str:
+    import secrets
+
+    if not (token := os.environ.get("TOOLPOST_TOKEN", "").strip()):
+        token = secrets.token_urlsafe(24)
+        say(f"TOOLPOST_TOKEN is not set, so the token for this start is: {token}")
+    return token
+
+
+def serve_agent(
+    agent: "Agent[Any]", host: str, port: int, config: Path | None = None, most_unfinished: int = 100
+) -> None:
+    from toolpost import serving
+    from toolpost.service import create_app
+
+    agent._database.read_now(lambda _: None)  # an unusable store is an error at start
+    service = create_app(agent, config=config, token=_token(), max_unfinished_runs=most_unfinished)
+    log_to_stderr()
+    workers = " Runs advance in `toolpost worker`." * agent._database.has_workers
+    serving.serve(
+        service, host, port, 3, lambda url: say(f"Serving on {url}, with the console at {url}/console{workers}")
+    )
+
+
+@commands.command()
+def serve(
+    app: App,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    config: Config = None,
+    max_unfinished_runs: Annotated[int, typer.Option(min=1, help="For each principal.")] = 100,
+    store: Store = None,
+) -> None:
+    """Serve runs over HTTP, with the approval console."""
+    serve_agent(load_agent(app, store), host, port, config, max_unfinished_runs)
+
+
+@commands.command()
+def gateway(
+    config: Config = None,
+    base_url: BaseUrl = None,
+    protocol: ProtocolOption = None,
+    normalize: Annotated[bool, typer.Option("--normalize", help="Re-encode on the same protocol too.")] = False,
+    host: Host = "127.0.0.1",
+    port: Port = 8080,
+) -> None:
+    """Translate between Chat Completions, Messages and Responses."""
+    from toolpost import serving
+    from toolpost.gateway import create_app
+
+    if bool(config) == bool(base_url or protocol or normalize) or bool(base_url) != bool(protocol):
+        raise UsageError("Give either --config FILE, or --base-url URL with --protocol P.")
+    app = create_app(config, base_url=base_url, protocol=protocol.value if protocol else None, normalize=normalize)
+    if not (app._settings.clients or serving.is_loopback(host)):
+        raise UsageError(f"Anyone who reaches {host} could spend your key. Add client keys under [keys] in --config.")
+    log_to_stderr()
+    serving.serve(app, host, port, 300, lambda url: say(f"Gateway on {url}"))
+
+
+@commands.command()
+def mcp(
+    app: App,
+    principal: For = None,
+    scope: Scopes = None,
+    wait: Annotated[float, typer.Option(min=0, help="Seconds that a call waits for a person's decision.")] = 25,
+    port: Annotated[int | None, typer.Option(help="Serve streamable HTTP on this loopback port, not stdio.")] = None,
+    store: Store = None,
+) -> None:
+    """Serve an agent's tools to MCP clients."""
+    import asyncio
+
+    from toolpost import serving
+    from toolpost.mcp.server import ToolServer
+    from toolpost.tools.context import ANONYMOUS
+
+    server = ToolServer(load_agent(app, store), person(principal, scope) if principal or scope else ANONYMOUS, wait)
+    log_to_stderr()
+    if port is None:
+        asyncio.run(server.serve_stdio())
+    else:
+        serving.serve(
+            server.http_app(_token()), "127.0.0.1", port, 3, lambda url: say(f"MCP on {url}/mcp", to=sys.stderr)
+        )
+
+
+@commands.command()
+def worker(
+    app: App, concurrency: Annotated[int, typer.Option(min=1, help="Runs at once.")] = 32, store: Store = None
+) -> None:
+    """Advance the runs of a PostgreSQL store."""
+    import asyncio
+
+    from toolpost.worker import work
+
+    agent = load_agent(app, store)
+    log_to_stderr()
+    asyncio.run(work(agent, concurrency))
+
+
+@commands.command()
+def migrate(store: Store = None) -> None:
+    """Prepare a store, or bring it up to this version."""
+    from toolpost.journal.schema import VERSION
+    from toolpost.journal.store import open_store
+
+    database = open_store(store)
+    if database.has_workers:
+        from toolpost import worker
+
+        worker.migrate(database)
+    database.read_now(lambda _: None)
+    say(f"{database.name} is ready, at format {VERSION}.")

@@ -1,0 +1,141 @@
+"""Reviewing a tool set."""
+
+import re
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any, Literal, NamedTuple
+
+from toolpost.jsontext import source
+from toolpost.redact import Masker
+from toolpost.run.agent import Agent
+from toolpost.tools.schema import subschemas
+from toolpost.tools.tool import Tool
+
+_FEWEST_WORDS = 3
+_OVERLAP = 0.75
+_MANY_TOKENS = 8000
+_DEEPEST_SCHEMA = 10
+_FILLER = re.compile(
+    "an?|the|of|for|to|and|or|by|in|on|with|its?|this|that|is|from|given|some|any|does|do|things?|stuff|data|tool"
+    "|function|helper|handles?|process(es)?|various|misc|todo|tbd|used?|call"
+)
+_SYNONYMS = dict.fromkeys(("fetch", "find", "lookup", "query", "read", "retrieve", "load"), "get")
+_SQL = re.compile(
+    r"\bSELECT\s.{1,200}?\sFROM\s|(?i:\bselect\s+(\*|\w+(,\s*\w+)*)\s+from\s+\w+\s+(where|join|limit)\b"
+    r"|\bselect\s+\*\s+from\b|\binsert\s+into\s+\w+\s*(\(|values)|\bupdate\s+\w+\s+set\s+\w+\s*="
+    r"|\bdelete\s+from\s+\w+\s+where\b)|\b(CREATE|DROP|ALTER)\s+TABLE\b|\bDELETE\s+FROM\b",
+    re.DOTALL,
+)
+_CREDENTIAL_NAME = re.compile(r"(^|_)(password|passwd|secret|api_?key|access_?token|auth_?token)$", re.IGNORECASE)
+
+
+class Finding(NamedTuple):
+    level: Literal["error", "warning"]
+    kind: str
+    where: str
+    problem: str
+    fix: str
+
+
+def estimate_tokens(tool: Tool) -> int:
+    """Roughly: four ASCII characters to a token, and one for any other."""
+    text = source({"name": tool.name, "description": tool.description, "parameters": tool.schema})
+    wide = sum(not char.isascii() for char in text)
+    return wide + (len(text) - wide) // 4
+
+
+def review(agent: Agent[Any]) -> list[Finding]:
+    tools, mask = list(agent._setup.tools.values()), agent._masker()
+    findings = list(_leaks("instructions", agent._setup.instructions, mask))
+    for tool in tools:
+        findings += [*_leaks(tool.name, f"{tool.description}\n{source(tool.schema)}", mask), *_wording(tool)]
+        findings += [*_schema(tool), *_safety(tool)]
+    findings += [finding for pair in combinations(tools, 2) for finding in _overlap(*pair)]
+    if (tokens := sum(map(estimate_tokens, tools))) > _MANY_TOKENS:
+        problem = f"The definitions cost about {tokens} tokens on every round."
+        findings.append(Finding("warning", "tokens", "all tools", problem, "Narrow each run with tools=[...]."))
+    return findings
+
+
+def _words(text: str) -> set[str]:
+    """Meaningful words. Chinese has no spaces, so each pair of its characters counts as one."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
+    words = {
+        _SYNONYMS.get(word, word).removesuffix("s")
+        for word in re.findall(r"[^\W_\u3400-\u9fff]+", spaced)
+        if not _FILLER.fullmatch(word)
+    }
+    return words | set(re.findall(r"(?=([\u3400-\u9fff]{2}))", text))
+
+
+def _wording(tool: Tool) -> Iterator[Finding]:
+    fix = "Say in its docstring what it does, when to use it, and what it cannot do."
+    words = _words(tool.description)
+    if not tool.description.strip():
+        yield Finding("error", "description", tool.name, "It has no description.", fix)
+    elif len(words) < _FEWEST_WORDS or words <= _words(tool.name):
+        yield Finding("warning", "description", tool.name, "Its description is vague, or only repeats its name.", fix)
+
+
+def _overlap(first: Tool, second: Tool) -> Iterator[Finding]:
+    ours, theirs = _words(first.description), _words(second.description)
+    fix = "Merge them, or say in each description when to use it and not the other."
+    where = f"{first.name}, {second.name}"
+    if _words(first.name) == _words(second.name) != set():
+        yield Finding("warning", "overlap", where, "Their names mean the same.", fix)
+    elif ours and len(ours & theirs) / len(ours | theirs) >= _OVERLAP:
+        yield Finding("warning", "overlap", where, "Their descriptions are almost the same.", fix)
+
+
+def _leaks(where: str, text: str, mask: Masker) -> Iterator[Finding]:
+    if mask(text) != text:
+        fix = "Take it out, pass it to the tool through deps=, and replace the credential."
+        yield Finding("error", "credential", where, "The model would read a credential here.", fix)
+    if _SQL.search(text):
+        yield Finding("error", "sql", where, "The model would read SQL here.", "Describe the purpose, not the query.")
+
+
+def _depth(schema: Any) -> int:
+    if not isinstance(schema, dict):
+        return 0
+    inner = [*schema.get("properties", {}).values(), schema.get("items")]
+    return ("properties" in schema) + max(map(_depth, inner))
+
+
+def _schema(tool: Tool) -> Iterator[Finding]:
+    schema, parts = tool.schema, list(subschemas(tool.schema))
+    problems = {
+        (
+            "Anthropic and OpenAI refuse anyOf, oneOf and allOf at the root.",
+            "Put the alternatives inside one property.",
+        ): (schema.keys() & {"anyOf", "oneOf", "allOf"}),
+        ("OpenAI refuses an array with no items.", "Give the array's item type."): any(
+            part.get("type") == "array" and "items" not in part for part in parts
+        ),
+        ("Anthropic refuses such a property name.", "Use 1 to 64 letters, digits, _ . or - in names."): any(
+            not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in schema.get("properties", ())
+        ),
+        ("Gemini and strict modes refuse a recursive schema.", "Flatten it to a fixed depth."): any(
+            f'"#/$defs/{name}"' in source(body) for name, body in schema.get("$defs", {}).items()
+        )
+        or any(part.get("$ref") == "#" for part in parts),
+        (f"It nests past {_DEEPEST_SCHEMA} levels, OpenAI's limit in strict mode.", "Flatten it."): (
+            _depth(schema) > _DEEPEST_SCHEMA
+        ),
+    }
+    yield from (Finding("error", "schema", tool.name, *words) for words, found in problems.items() if found)
+
+
+def _safety(tool: Tool) -> Iterator[Finding]:
+    if tool.effect != "read" and not (tool._scopes or tool._check or tool._confirm):
+        problem = "It has a side effect, with neither a permission nor a confirmation."
+        yield Finding("error", "unguarded", tool.name, problem, "Add scopes= or check=, or remove confirm=False.")
+    for name in tool.schema.get("properties", {}).keys() - tool._sensitive:
+        if _CREDENTIAL_NAME.search(name):
+            fix = "Get it from ctx.deps, or list it in sensitive=."
+            yield Finding("error", "credential", tool.name, f"The model is asked for the credential {name!r}.", fix)
+    if tool._signature.open_result:
+        fix = "Annotate its result with a model, a dataclass or a TypedDict: only those fields are then sent."
+        yield Finding(
+            "warning", "result", tool.name, "Its result declares no fields, so the model gets all of it.", fix
+        )

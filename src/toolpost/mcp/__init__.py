@@ -1,0 +1,8 @@
+"""Tools from MCP servers."""
+
+from toolpost.extras import needs
+
+with needs("mcp"):
+    from toolpost.mcp.tools import connect, load
+
+__all__ = ["connect", "load"]

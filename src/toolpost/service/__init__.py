@@ -1,0 +1,9 @@
+"""Runs over HTTP, with an approval console."""
+
+from toolpost.extras import needs
+
+with needs("server"):
+    from toolpost.service.app import create_app
+    from toolpost.service.auth import OPERATOR
+
+__all__ = ["OPERATOR", "create_app"]

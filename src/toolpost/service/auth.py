@@ -1,0 +1,105 @@
+"""Who a request is from."""
+
+import hashlib
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+from fastapi import HTTPException, Request
+from itsdangerous import BadSignature, TimestampSigner
+from msgspec import Struct
+
+from toolpost.config import Document
+from toolpost.errors import UsageError
+from toolpost.run.agent import Agent
+from toolpost.tools.attempt import call_hook
+from toolpost.tools.context import Principal
+
+OPERATOR = "toolpost:operator"  # the scope of those who see every run
+
+SESSION_COOKIE = "toolpost_session"
+SESSION_SECONDS = 12 * 3600
+
+Authenticate = Callable[[Request], Principal | Awaitable[Principal | None] | None]
+
+
+class _PrincipalTable(Struct, forbid_unknown_fields=True):
+    token: str | None = None
+    token_env: str | None = None
+    scopes: list[str] = []
+
+
+def read_tokens(
+    config: str | os.PathLike[str] | None, operator_token: str | None, agent: Agent[Any]
+) -> dict[str, Principal]:
+    """The operator holds every scope that the agent's tools name."""
+    tokens = {}
+    if operator_token:
+        tools = agent._setup.tools.values()
+        scopes = {scope for tool in tools for scope in (*tool._scopes, tool._approver) if scope}
+        tokens[operator_token] = Principal("operator", {OPERATOR, *scopes})
+    if config is not None:
+        document = Document.from_toml(config, ["principals"])
+        for name, table in document.tables("principals", _PrincipalTable).items():
+            token = document.credential(f"principals.{name}.token", table.token, table.token_env, tokens)
+            try:
+                if name == "operator":
+                    raise UsageError(f'that name is TOOLPOST_TOKEN\'s. Use another, with the scope "{OPERATOR}"')
+                tokens[token] = Principal(name, table.scopes)
+            except UsageError as error:
+                raise document.mistake(f"principals.{name}", str(error)) from None
+    return tokens
+
+
+class Door:
+    def __init__(self, tokens: dict[str, Principal], authenticate: Authenticate | None) -> None:
+        self._authenticate = authenticate
+        self.takes_tokens = authenticate is None
+        self._by_hash = {_hash(token): principal for token, principal in tokens.items()}
+        # Each session is signed with its own token, so any server can check it, and a new token ends it.
+        self._signers = {p.id: (TimestampSigner(token, digest_method=hashlib.sha256), p) for token, p in tokens.items()}
+
+    async def caller(self, request: Request) -> Principal:
+        """For the API, which takes no session cookie."""
+        if "authorization" not in request.headers:  # the host's own cookies may be what signs it in
+            refuse_cross_site(request)
+        if (principal := await self._identify(request)) is None:
+            raise HTTPException(401, "Send a valid token as Authorization: Bearer.", {"www-authenticate": "Bearer"})
+        return principal
+
+    async def visitor(self, request: Request) -> Principal | None:
+        """For the console."""
+        cookie = request.cookies.get(SESSION_COOKIE)
+        if not (cookie and self.takes_tokens):
+            return await self._identify(request)
+        try:
+            signer, principal = self._signers[bytes.fromhex(cookie.partition(".")[0]).decode()]
+            signer.unsign(cookie, max_age=SESSION_SECONDS)
+        except (ValueError, KeyError, BadSignature):
+            return None
+        return principal
+
+    def session_for(self, token: str) -> str | None:
+        principal = self._by_hash.get(_hash(token))
+        return self._signers[principal.id][0].sign(principal.id.encode().hex()).decode() if principal else None
+
+    async def _identify(self, request: Request) -> Principal | None:
+        if self._authenticate is None:
+            scheme, _, token = request.headers.get("authorization", "").partition(" ")
+            return self._by_hash.get(_hash(token)) if scheme.lower() == "bearer" else None
+        principal = await call_hook(self._authenticate, request)
+        return principal if isinstance(principal, Principal) else None
+
+
+def _hash(token: str) -> bytes:
+    return hashlib.sha256(token.strip().encode(errors="replace")).digest()
+
+
+def refuse_cross_site(request: Request) -> None:
+    if request.method in ("GET", "HEAD"):
+        return
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    same = site in ("same-origin", "none") if site else origin is None or urlsplit(origin).netloc == request.url.netloc
+    if not same:
+        raise HTTPException(403, "Requests from another site are refused.")

@@ -1,0 +1,105 @@
+"""Advancing runs on many machines. This is the only importer of the job engine."""
+
+import asyncio
+import logging
+import signal
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from toolpost.errors import NotFoundError, StoreError, UsageError
+from toolpost.extras import needs
+from toolpost.journal import log
+from toolpost.journal.database import Database
+from toolpost.journal.postgres import ADVANCE, Postgres, queue_of, unqueued
+from toolpost.run import driver
+from toolpost.run.agent import Agent
+
+with needs("postgres"):
+    import procrastinate
+    from procrastinate.exceptions import ConnectorException
+    from procrastinate.schema import SchemaManager
+
+RETRY_SECONDS = 5  # for a run that another driver holds, or that needs another worker's tools
+DRAIN_SECONDS = 20  # then runs stop at their next safe point, and other workers take them
+
+_HEARTBEAT_SECONDS = 5
+_STALLED_SECONDS = 20
+
+logger = logging.getLogger("toolpost.worker")
+
+
+def migrate(database: Database) -> None:
+    _postgres(database).migrate(SchemaManager.get_schema())
+
+
+def _postgres(database: Database) -> Postgres:
+    if not isinstance(database, Postgres):
+        raise UsageError("Workers need --store postgresql://... On SQLite, `toolpost serve` advances runs itself.")
+    return database
+
+
+def _app(agent: Agent[Any]) -> procrastinate.App:
+    """Jobs have no `lock`, which holds a wake-up behind a timer, and no `queueing_lock`, which a retry can break."""
+    database, queue = _postgres(agent._database), queue_of(agent.name)
+    app = procrastinate.App(connector=procrastinate.PsycopgConnector(conninfo=database.url, min_size=1, max_size=4))
+
+    async def postpone(run_id: str, until: float) -> None:
+        await database.write(partial(log.postpone, agent=agent.name, run_id=run_id, until=until))
+
+    @app.task(name=ADVANCE, queue=queue)
+    async def advance(run_id: str) -> None:
+        try:
+            await agent._advance(partial(driver.resume, run_id=run_id, worker=True), None)
+        except driver.UnavailableError as error:
+            logger.info("%s", error)
+            await postpone(run_id, time.time() + RETRY_SECONDS)
+        except StoreError as error:  # the sweep finds the run again
+            logger.warning("%s: %s", run_id, error)
+        except NotFoundError:  # purged
+            pass
+
+    @app.periodic(cron="* * * * * */10", periodic_id=agent.name)
+    @app.task(name="toolpost.sweep", queue=queue, priority=10)
+    async def sweep(timestamp: int) -> None:
+        for job in await app.job_manager.get_stalled_jobs(queue=queue, seconds_since_heartbeat=_STALLED_SECONDS):
+            with suppress(ConnectorException):  # another sweep got there first
+                await app.job_manager.retry_job(job)
+        for run_id in await database.read(partial(unqueued, agent=agent.name)):
+            await postpone(run_id, 0)
+
+    return app
+
+
+async def work(agent: Agent[Any], concurrency: int) -> None:
+    """Work until SIGTERM or SIGINT, then drain."""
+    app = _app(agent)
+    await agent._database.read(lambda _: None)  # an unprepared or unreachable store is an error at start
+    logger.info("Advancing runs of %r, up to %d at once.", agent.name, concurrency)
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    stop = asyncio.create_task(stopping.wait())
+    while not stopping.is_set():  # the engine stops itself when it loses the database
+        engine = asyncio.create_task(_run_engine(app, agent.name, concurrency))
+        await asyncio.wait([engine, stop], return_when=asyncio.FIRST_COMPLETED)
+        engine.cancel()
+        await asyncio.wait([engine])
+        if not engine.cancelled() and not stopping.is_set():
+            logger.warning("The job engine stopped (%s). Starting it again.", type(engine.exception()).__name__)
+            await asyncio.wait([stop], timeout=1)
+
+
+async def _run_engine(app: procrastinate.App, agent: str, concurrency: int) -> None:
+    async with app.open_async():
+        await app.run_worker_async(
+            queues=[queue_of(agent)],
+            concurrency=concurrency,
+            delete_jobs="always",
+            install_signal_handlers=False,
+            fetch_job_polling_interval=1,
+            shutdown_graceful_timeout=DRAIN_SECONDS,
+            update_heartbeat_interval=_HEARTBEAT_SECONDS,
+            stalled_worker_timeout=_STALLED_SECONDS,
+        )
