@@ -17,7 +17,7 @@ class ConflictError(ToolpostError, RuntimeError):
     """The run or call is in a state that does not allow this."""
 
 
-class ForbiddenError(ToolpostError, PermissionError):
+class ForbiddenError(ToolpostError):
     """This person may not make this decision."""
 
 

@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
+from types import SimpleNamespace
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
@@ -21,6 +22,7 @@ from toolpost.protocols.reading import Piece, Reader
 
 _MAX_ERROR_BYTES = 2**20
 _LONGEST_WAIT = 120
+_STALE_SECONDS = 1  # a reused connection that closes later than this may have carried the request
 _PROXY_VARIABLES = [
     name for stem in ("http", "https", "all", "no") for name in (f"{stem}_proxy", f"{stem.upper()}_PROXY")
 ]
@@ -34,11 +36,18 @@ class TransportError(ProviderError):
     sent = True  # whether the provider may have begun work
 
 
+async def _note_reuse(session: object, context: SimpleNamespace, details: object) -> None:
+    context.trace_request_ctx["at"] = time.monotonic()
+
+
 async def _session() -> aiohttp.ClientSession:
     """One connection pool for each event loop. It closes with its loop, so that users need no clean-up."""
     loop = asyncio.get_running_loop()
     if loop not in _sessions:
+        tracing = aiohttp.TraceConfig()
+        tracing.on_connection_reuseconn.append(_note_reuse)
         session = aiohttp.ClientSession(
+            trace_configs=[tracing],
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"content-type": "application/json", "user-agent": "toolpost"},
@@ -98,18 +107,26 @@ async def send(
     target, proxy = _route(url, *proxies or ())
     proxy = proxy if proxies else None
     timeout = aiohttp.ClientTimeout(total=None, sock_connect=min(idle, 15), sock_read=idle)
-    try:
-        response = await (await _session()).request(
-            "GET" if body is None else "POST",
-            target,
-            data=body,
-            headers=headers,
-            proxy=proxy,
-            timeout=timeout,
-            allow_redirects=False,
-        )
-    except (aiohttp.ClientError, OSError, ValueError) as error:
-        raise _transport_error(error, target, proxy is not None) from None
+    session, method = await _session(), "GET" if body is None else "POST"
+    while True:
+        reuse = {"at": 0.0}
+        try:
+            response = await session.request(
+                method,
+                target,
+                data=body,
+                headers=headers,
+                proxy=proxy,
+                timeout=timeout,
+                allow_redirects=False,
+                trace_request_ctx=reuse,
+            )
+            break
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            # Servers close idle connections unannounced, as llama.cpp does after each stream. That is no failure.
+            stale = isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError | ConnectionResetError)
+            if not (stale and reuse["at"] and time.monotonic() - reuse["at"] < _STALE_SECONDS):
+                raise _transport_error(error, target, proxy is not None) from None
     if response.status < 300:
         return response
     try:

@@ -41,13 +41,15 @@ class Claim(NamedTuple):
 
 
 def events_of(transaction: Transaction, run_id: str, head: int | None = None, after: int = 0) -> list[ev.Event]:
-    sql = "SELECT body FROM toolpost_events WHERE run_id = ? AND seq > ? AND seq <= ? ORDER BY seq"
+    sql = "SELECT body, seq FROM toolpost_events WHERE run_id = ? AND seq > ? AND seq <= ? ORDER BY seq"
     known = isinstance(run_id, str) and run_id.isascii() and run_id.isprintable()
     rows = transaction.execute(sql, (run_id, after, head or 2**31 - 1)).fetchall() if known else []
     if not (rows or after):
         raise NotFoundError(f"There is no run {run_id!r}.")
+    if rows and rows[-1][1] != after + len(rows):
+        raise StoreError(f"The journal of {run_id} is damaged: an event is missing.")
     try:
-        return [ev.decode(body) for (body,) in rows]
+        return [ev.decode(body) for body, _ in rows]
     except msgspec.DecodeError:
         raise StoreError(f"The journal of {run_id} is damaged, or was written by a newer toolpost.") from None
 
@@ -129,7 +131,10 @@ def append(transaction: Transaction, state: State, events: Sequence[ev.Event], e
         (state.head, state.updated, state.id, head, epoch),
     ).rowcount
     if moved:
-        row = transaction.execute("SELECT epoch FROM toolpost_runs WHERE id = ?", (state.id,)).fetchone()
+        lock(transaction, state.id)
+        row = transaction.execute("SELECT epoch, head FROM toolpost_runs WHERE id = ?", (state.id,)).fetchone()
+        if row and row[1] != load(transaction, state.id).head:
+            raise StoreError(f"The journal of {state.id} is damaged: its last events are missing.")
         raise MovedError if row and row[0] == epoch else LeaseLostError
     if (summary := _summary(state)) != state.changes.stored:  # spares the indices on most rounds
         sql = "UPDATE toolpost_runs SET status = ?, due = ?, cancelled = ? WHERE id = ?"

@@ -85,6 +85,8 @@ class Reviewer:
             raise VerdictError(
                 f"There is no tool named {call.tool[:64]!r}. The tools are: {', '.join(offers) or 'none'}."
             )
+        if self._session.state.opened.tool_choice == "none":
+            raise VerdictError("Not run: tools are turned off for this run. Answer in words.")
         if tool is None or tool.effect != call.offer.effect:
             raise VerdictError("Not run: this tool is no longer available.")
         return tool

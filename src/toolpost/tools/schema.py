@@ -7,6 +7,7 @@ from typing import Any
 
 import jsonschema_rs
 from pydantic import TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 
 from toolpost.errors import UsageError
 from toolpost.jsontext import Json, Number, dumps, loads
@@ -69,9 +70,19 @@ def subschemas(schema: Any) -> Iterator[Json]:
             yield from subschemas(schema.get(word))
 
 
+class _Generator(GenerateJsonSchema):
+    def decimal_schema(self, schema: Any) -> Json:
+        """As text, a Decimal is plain digits. Python would also read "1e999999999", "1_0" and other scripts' digits."""
+        made = super().decimal_schema(schema)
+        for branch in made.get("anyOf", ()):
+            if branch.get("type") == "string":
+                branch["pattern"] = r"^-?[0-9]+(\.[0-9]+)?$"
+        return made
+
+
 def generate(adapter: TypeAdapter[Any]) -> Json:
     """A schema that forbids unknown fields at every depth, and spends no tokens on titles."""
-    schema = adapter.json_schema()
+    schema = adapter.json_schema(schema_generator=_Generator)
     for part in subschemas(schema):
         part.pop("title", None)
         if "properties" in part:

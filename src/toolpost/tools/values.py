@@ -19,16 +19,18 @@ _CONSTANT_FACTORIES = (None, list, dict, set, tuple, frozenset)
 
 def _fields(value: object) -> Iterator[tuple[str, Any, bool]]:
     """Of a model or a dataclass: each field's name in the schema, its value, and whether its default is generated."""
-    infos: dict[str, FieldInfo] = getattr(type(value), "__pydantic_fields__", None) or {
-        field.name: FieldInfo(
-            default_factory=None if field.default_factory is dataclasses.MISSING else field.default_factory
-        )
-        for field in dataclasses.fields(value)  # type: ignore[arg-type]
-        if field.init
-    }
+    infos: dict[str, FieldInfo] | None = getattr(type(value), "__pydantic_fields__", None)
+    if infos is None:
+        infos = {field.name: _info(field) for field in dataclasses.fields(value) if field.init}  # type: ignore[arg-type]
     for name, info in infos.items():
         alias = info.validation_alias if isinstance(info.validation_alias, str) else info.alias
         yield alias or name, getattr(value, name), info.default_factory not in _CONSTANT_FACTORIES
+
+
+def _info(field: dataclasses.Field[Any]) -> FieldInfo:
+    if isinstance(field.default, FieldInfo):
+        return field.default
+    return FieldInfo(default_factory=None if field.default_factory is dataclasses.MISSING else field.default_factory)
 
 
 def _has_fields(value: object) -> bool:

@@ -1,0 +1,101 @@
+"""An app for tests that use several processes. Effects are lines in a file, which outlives any crash."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from toolpost import Agent, Context, Model, tool
+from toolpost.journal import keeper
+
+
+def boundary():
+    """Die at the numbered point, if this process was told to."""
+    if "DIE_AT" in os.environ and threading.current_thread().name != "toolpost-heartbeat":
+        os.environ["DIE_AT"] = str(left := int(os.environ["DIE_AT"]) - 1)
+        if left < 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def make_agent(url, store, folder):
+    def record(line):
+        boundary()
+        with open(Path(folder, "effects"), "a") as file:
+            file.write(f"{line}\n")
+        boundary()
+
+    @tool(effect="read")
+    def look(n: int) -> int:
+        """Look at an account's balance."""
+        boundary()
+        return n
+
+    @tool(effect="idempotent", confirm=False)
+    def reserve(ctx: Context, n: int) -> None:
+        """Hold an amount for later payment."""
+        record(f"reserve {n} {ctx.idempotency_key}")
+
+    @tool(effect="write", key=lambda ctx: ctx.arguments["n"], confirm="UNATTENDED" not in os.environ)
+    def pay(ctx: Context, n: int, note: str = "") -> str:
+        """Send a payment to its payee."""
+        if "FREEZE" in os.environ:
+            os.kill(os.getpid(), signal.SIGSTOP)
+            time.sleep(0.2)  # the signal stops other threads a moment later
+        record(f"pay {n} {ctx.call_id}")
+        time.sleep(float(os.environ.get("PAY_SECONDS", 0)))
+        return "paid"
+
+    return Agent(Model("m", base_url=url), [look, reserve, pay], store=store)
+
+
+def effects(folder, kind="pay"):
+    path = Path(folder, "effects")
+    return (
+        [line.split()[1:] for line in path.read_text().splitlines() if line.startswith(kind)] if path.exists() else []
+    )
+
+
+def drive(agent):
+    """Take the one run to its end, approving whatever waits."""
+    run = agent.sync.run("Go", key="only")
+    while run.status == "waiting":
+        agent.sync.approve(run.pending[0].id, by="boss")
+        print("approved", run.pending[0].id, flush=True)
+        run = agent.sync.resume(run.id)
+    return run
+
+
+def watch_boundaries(database):
+    name = "write_now" if database.has_workers else "_write"
+    commit = getattr(database, name)
+
+    def watched(work, durable=True):
+        def dying_inside(transaction):
+            result = work(transaction)
+            boundary()
+            return result
+
+        result = commit(dying_inside, durable)
+        boundary()
+        return result
+
+    setattr(database, name, watched)
+
+
+if "PROVIDER" in os.environ:
+    keeper.LEASE_SECONDS = float(os.environ.get("LEASE", keeper.LEASE_SECONDS))
+    agent = make_agent(os.environ["PROVIDER"], os.environ.get("STORE"), os.environ.get("FOLDER", "."))
+
+if __name__ == "__main__":
+    if len(sys.argv) == 1:
+        watch_boundaries(agent._database)
+        print(drive(agent).status)
+    else:
+        run = agent.sync.get(sys.argv[1])
+        print("ready", flush=True)
+        while not Path("go").exists():
+            time.sleep(0.001)
+        agent.sync.approve(run.calls[0].id, by="boss")
+        print(agent.sync.resume(run.id).status)

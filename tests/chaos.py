@@ -1,0 +1,130 @@
+"""Runs with writes on three workers, while workers are killed, one is frozen, and PostgreSQL crashes.
+
+python tests/chaos.py [RUNS]
+"""
+
+import asyncio
+import json
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, closing
+
+import psycopg
+
+from apps.bank import effects, make_agent
+from support.provider import Provider
+from support.system import APPS, TOOLPOST, Postgres, Process, eventually
+from support.wire import calls
+from toolpost import Principal
+from toolpost.service.desk import Desk
+
+TAKEOVER_SECONDS = 60
+
+
+async def answer(seen):
+    """Run n pays n, then asks to pay its neighbour's n too, so that keys are contested."""
+    await asyncio.sleep(0.2)
+    n = int(seen.body["messages"][0]["content"])
+    return {0: calls(("look", {"n": n}), ("pay", {"n": n})), 2: calls(("pay", {"n": n ^ 1}))}.get(
+        len(seen.exchanges), "Done."
+    )
+
+
+def chaos(server, count, lease=15):
+    store = server.database()
+
+    def query(sql, *values):
+        with psycopg.connect(store) as connection:
+            return connection.execute(sql, values).fetchall()
+
+    def finished():
+        return query("SELECT count(*) FROM toolpost_runs WHERE status <> 'running'")[0][0]
+
+    with ExitStack() as stack:
+        provider, folder = stack.enter_context(closing(Provider())), stack.enter_context(tempfile.TemporaryDirectory())
+        provider.answer = answer
+        env = {
+            "PROVIDER": provider.url,
+            "STORE": store,
+            "FOLDER": folder,
+            "LEASE": str(lease),
+            "UNATTENDED": "1",
+            "PAY_SECONDS": "0.3",
+        }
+
+        def hire():
+            worker = stack.enter_context(
+                Process(*TOOLPOST, "worker", APPS / "bank.py", "--concurrency", min(32, count // 20), env=env)
+            )
+            worker.wait_for("Advancing runs")
+            return worker.popen
+
+        def kill(worker):
+            worker.kill()
+            worker.wait()
+            held = query("SELECT id FROM toolpost_runs WHERE lease_until > date_part('epoch', now())")
+            kills.append((time.time(), [id for (id,) in held]))
+
+        async def submit():
+            desk = Desk(make_agent(provider.url, store, folder), count)
+            await asyncio.gather(
+                *[desk.start(Principal(f"user-{n // 2 % 10}"), str(n), None, None) for n in range(count)]
+            )
+
+        asyncio.run(submit())
+        began, kills, (first, second, third) = time.time(), [], [hire() for _ in range(3)]
+        steps = [
+            lambda: (kill(first), hire()),
+            lambda: second.send_signal(signal.SIGSTOP),
+            server.restart,
+            lambda: (kill(third), hire()),
+        ]
+        for number, step in enumerate(steps, 1):
+            eventually(lambda number=number: finished() >= count * number // 10, 300)
+            step()
+        time.sleep(lease * 2)
+        second.send_signal(signal.SIGCONT)
+        eventually(lambda: finished() == count, 600)
+        time.sleep(2)  # late results reopen runs that were in doubt
+        eventually(lambda: finished() == count, 120)
+        return verdict(make_agent(provider.url, store, folder).sync.runs(), effects(folder), kills, query) | {
+            "seconds": round(time.time() - began)
+        }
+
+
+def verdict(runs, paid, kills, query):
+    calls = {call.id: call for run in runs for call in run.calls if call.tool == "pay"}
+    recorded = {id for id, call in calls.items() if call.status == "done" and not call.repeat_of}
+    doubted, real = {id for id, call in calls.items() if call.status == "in_doubt"}, {id for _, id in paid}
+    waits = []
+    for at, held in kills:
+        for run_id in held:
+            times = [
+                json.loads(body)["at"]
+                for (body,) in query("SELECT body FROM toolpost_events WHERE run_id = %s", run_id)
+            ]
+            waits += [min(later) - at for later in [[moment for moment in times if moment > at]] if later]
+    return {
+        "statuses": dict(Counter(run.status for run in runs)),
+        "effects": len(paid),
+        "doubled": len(paid) - len({n for n, _ in paid}),
+        "unaccounted": len(real - recorded - doubted) + len(recorded - real),
+        "slowest takeover": round(max(waits), 1),
+    }
+
+
+def holds(report):
+    return (
+        report["statuses"].keys() <= {"done", "in_doubt"}
+        and report["doubled"] == report["unaccounted"] == 0 < report["effects"]
+    )
+
+
+if __name__ == "__main__":
+    with Postgres(durable=True) as postgres:
+        result = chaos(postgres, int(sys.argv[1]) if len(sys.argv) > 1 else 1000)
+    print(json.dumps(result))
+    sys.exit(not (holds(result) and result["slowest takeover"] <= TAKEOVER_SECONDS))

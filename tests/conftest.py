@@ -1,0 +1,69 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+from support import wire  # noqa: E402
+from support.provider import Provider  # noqa: E402
+from support.shop import Shop  # noqa: E402
+from support.system import Postgres, lacking  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the developer's keys, proxies or store."""
+    for name in list(os.environ):
+        if name.upper().endswith(("_API_KEY", "_PROXY")) or name in (
+            "TOOLPOST_STORE",
+            "TOOLPOST_TOKEN",
+            "TOOLPOST_UPSTREAM_KEY",
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def provider():
+    yield (made := Provider())
+    made.close()
+
+
+@pytest.fixture
+def second_provider():
+    yield (made := Provider())
+    made.close()
+
+
+@pytest.fixture(params=wire.PROTOCOLS)
+def protocol(request):
+    return request.param
+
+
+@pytest.fixture(params=[True, False], ids=["streamed", "whole"])
+def stream(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not Postgres.binaries():
+        lacking("PostgreSQL")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    return request.getfixturevalue("postgres").database() if request.param == "postgres" else str(tmp_path / "runs.db")
+
+
+@pytest.fixture
+def shop(provider, store):
+    return Shop(provider, store)

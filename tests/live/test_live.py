@@ -1,0 +1,62 @@
+"""A real model and a real client. `make test-live` supplies the model, and Codex is used if it is on PATH."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.gateway import gateway  # noqa: F401
+from support.system import APPS
+from toolpost import Agent, Model, tool
+from toolpost.client import local
+
+GGUF = os.environ.get("TOOLPOST_TEST_GGUF")
+needs_model = pytest.mark.skipif(not GGUF, reason="it needs a 1.8 GB model: run `make test-live`")
+pytestmark = pytest.mark.timeout(900)
+PROMPT = "Check where order A1001 is now"
+
+
+@tool(effect="read")
+def get_order_status(order_id: str) -> str:
+    """Say where an order is."""
+    return f"{order_id} is in Shanghai."
+
+
+@needs_model
+def test_the_real_model_makes_a_real_call(protocol):
+    run = Agent(Model(f"local/{GGUF}", protocol=protocol, extra_body={"temperature": 0}), [get_order_status]).sync.run(
+        PROMPT
+    )
+    assert (run.status, run.calls[0].result) == ("done", "A1001 is in Shanghai.")
+
+
+@needs_model
+def test_a_plain_openai_loop_reaches_the_real_model_through_the_gateway(gateway, provider, protocol):  # noqa: F811
+    provider.url, key = local.serve(GGUF)
+    client, messages = gateway(protocol, api_key=key).openai, [{"role": "user", "content": PROMPT}]
+    function = {
+        "name": "get_order_status",
+        "description": get_order_status.description,
+        "parameters": get_order_status.schema,
+    }
+    options = {"model": "m", "tools": [{"type": "function", "function": function}], "temperature": 0, "max_tokens": 512}
+    first = client.chat.completions.create(messages=messages, tool_choice="auto", **options).choices[0].message
+    (call,) = first.tool_calls
+    assert json.loads(call.function.arguments) == {"order_id": "A1001"}
+    messages.append({"role": "assistant", "content": first.content, "tool_calls": [call.model_dump(exclude_none=True)]})
+    messages.append({"role": "tool", "tool_call_id": call.id, "content": get_order_status("A1001")})
+    assert client.chat.completions.create(messages=messages, **options).choices[0].finish_reason == "stop"
+
+
+@pytest.mark.skipif(not shutil.which("codex"), reason="the Codex CLI is not on PATH")
+@pytest.mark.parametrize("upstream", ["chat", "messages"])
+def test_the_codex_cli_completes_a_tool_round(upstream):
+    """In its own network namespace, where Codex can reach nothing but the gateway."""
+    env = {"PATH": os.environ["PATH"], "PYTHONPATH": str(APPS.parent), "HOME": str(Path.cwd())}
+    inside = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable, APPS / "codex_round.py", upstream]
+    done = subprocess.run(["unshare", "-n", *inside], env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stdout + done.stderr

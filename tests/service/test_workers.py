@@ -1,0 +1,73 @@
+import signal
+
+import pytest
+
+from apps.bank import effects, make_agent
+from chaos import chaos, holds
+from support.shop import Shop
+from support.system import APPS, TOOLPOST, Postgres, Process, eventually, toolpost
+from support.wire import calls
+from toolpost import Limits
+
+
+@pytest.fixture
+def store(postgres):
+    return postgres.database()
+
+
+def worker(provider, store, *flags, **env):
+    return Process(
+        *TOOLPOST, "worker", APPS / "bank.py", "--store", store, *flags, env={"PROVIDER": provider.url} | env
+    )
+
+
+def start(service, prompt="Go"):
+    return service("clerk", "POST", "/runs", {"prompt": prompt}).json()["id"]
+
+
+def test_the_service_only_enqueues_and_waiting_runs_hold_no_place(provider, store, serve, tmp_path):
+    provider.by_results({0: calls(("pay", {"n": 1}))})
+    service = serve(agent := make_agent(provider.url, store, tmp_path))
+    ids = [start(service) for _ in range(4)]
+    assert provider.requests == []
+    with worker(provider, store, "--concurrency", 1):
+        eventually(lambda: len(agent.sync.runs("waiting")) == 4)
+        toolpost("approve", agent.sync.get(ids[3]).pending[0].id, "--store", store)
+        eventually(lambda: agent.sync.get(ids[3]).status == "done")
+    timers = agent._database.read_now(
+        lambda t: t.execute("SELECT args->>'run_id' FROM procrastinate_jobs WHERE scheduled_at > now()").fetchall()
+    )
+    assert sorted(id for (id,) in timers) == ids[:3]
+
+
+def test_expiry_is_a_timed_job_and_a_run_with_an_unknown_tool_is_left(provider, store, tmp_path):
+    shop = Shop(provider, store)
+    foreign = shop.waiting(other := shop.agent())
+    other.sync.approve(foreign.pending[0].id, by="boss")
+    provider.by_results({0: calls(("pay", {"n": 1}))})
+    agent = make_agent(provider.url, store, tmp_path)
+    run = agent.sync.run("Go", limits=Limits(approval_seconds=2))
+    with worker(provider, store) as process:
+        eventually(lambda: agent.sync.get(run.id).status == "done")
+        process.wait_for("which this agent lacks")
+    assert (agent.sync.get(run.id).calls[0].status, other.sync.resume(foreign.id).calls[0].result) == (
+        "expired",
+        "paid",
+    )
+
+
+def test_sigterm_drains(provider, store, serve, tmp_path):
+    provider.by_results({0: calls(("pay", {"n": 1}))})
+    run_id = start(serve(agent := make_agent(provider.url, store, tmp_path)))
+    with worker(provider, store, UNATTENDED="1", PAY_SECONDS="2") as process:
+        eventually(lambda: effects(tmp_path))
+        process.popen.send_signal(signal.SIGTERM)
+        assert process.popen.wait(60) == 0
+    assert agent.sync.get(run_id).status == "done"
+
+
+@pytest.mark.timeout(600)
+def test_a_little_chaos_doubles_and_loses_no_effect(postgres):
+    with Postgres() as own:  # it is restarted, so it is not the one that other tests share
+        report = chaos(own, 80, lease=3)
+    assert holds(report), report

@@ -1,0 +1,158 @@
+"""Processes, servers and waiting."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import uvicorn
+
+ROOT = Path(__file__).parents[2]
+APPS = ROOT / "tests" / "apps"
+TOOLPOST = (sys.executable, "-m", "toolpost")
+
+
+def lacking(what):
+    if os.environ.get("TOOLPOST_TEST_REQUIRE_ALL"):
+        pytest.fail(f"{what} is required here")
+    pytest.skip(f"{what} is not available")
+
+
+def eventually(look, seconds=60):
+    """The first true value. The time is only a guard against hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def python(*arguments, expect=0, **options):
+    options.setdefault("input", "")
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options
+    )
+    assert done.returncode == expect, done.stdout + done.stderr
+    return done
+
+
+def toolpost(*arguments, **options):
+    return python("-m", "toolpost", *arguments, **options)
+
+
+class Process:
+    """A background process whose output goes to a file. Leaving the block ends it."""
+
+    def __init__(self, *command, env=None):
+        descriptor, self._path = tempfile.mkstemp()
+        self.popen = subprocess.Popen(
+            list(map(str, command)),
+            stdin=subprocess.DEVNULL,
+            stdout=descriptor,
+            stderr=descriptor,
+            env=os.environ | (env or {}),
+        )
+        os.close(descriptor)
+
+    @property
+    def output(self):
+        return Path(self._path).read_text()
+
+    def wait_for(self, pattern):
+        def look():
+            ended = self.popen.poll() is not None
+            found = re.search(pattern, self.output)
+            assert found or not ended, self.output
+            return found
+
+        return eventually(look)
+
+    @property
+    def url(self):
+        return self.wait_for(r"http://127\.0\.0\.1:\d+(?=\D)")[0]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.popen.kill()
+        self.popen.wait()
+        os.unlink(self._path)
+
+
+@contextmanager
+def serving(app):
+    listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", ws="none", timeout_graceful_shutdown=1))
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        eventually(lambda: server.started)
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+class Postgres:
+    """A server of our own, from the system's binaries."""
+
+    @staticmethod
+    def binaries():
+        found = [*map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))), shutil.which("initdb")]
+        return next((Path(path).parent for path in found if path), None)
+
+    def __init__(self, durable=False):
+        self._folder, self._port, self._made = tempfile.mkdtemp(prefix="toolpost-pg-"), free_port(), 0
+        self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run("initdb", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        self._options = f"-p {self._port} -h 127.0.0.1 -k {self._folder} -c max_connections=300 -c fsync={durable}"
+        self._control("start")
+
+    def _run(self, program, *arguments):
+        command = [self.binaries() / program, "-D", f"{self._folder}/data", *arguments]
+        subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+
+    def _control(self, action):
+        self._run("pg_ctl", "-w", "-m", "immediate", "-o", self._options, "-l", f"{self._folder}/log", action)
+
+    def restart(self):
+        """With no clean shutdown, as in a crash."""
+        self._control("restart")
+
+    def database(self, migrated=True):
+        import psycopg
+
+        from toolpost import worker
+        from toolpost.journal.store import open_store
+
+        self._made += 1
+        base = f"postgresql://test@127.0.0.1:{self._port}"
+        with psycopg.connect(f"{base}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE db{self._made}")
+        if migrated:
+            worker.migrate(open_store(f"{base}/db{self._made}"))
+        return f"{base}/db{self._made}"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self._control("stop")
+        shutil.rmtree(self._folder)
