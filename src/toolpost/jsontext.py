@@ -56,7 +56,10 @@ _skim = msgspec.json.Decoder(msgspec.Raw).decode
 
 def members(data: bytes) -> Json:
     """An object's members, each left as the bytes that it came in."""
-    return _members(data)
+    try:
+        return _members(data)
+    except ValueError:  # a lone surrogate, as in `loads`
+        return _members(dumps(loads_exact(data)))
 
 
 def dumps(value: object) -> bytes:

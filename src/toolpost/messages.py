@@ -92,6 +92,10 @@ class Message(Struct, frozen=True, omit_defaults=True):
         return "".join([part.text for part in self.parts if isinstance(part, Text)])
 
     @property
+    def reasoning(self) -> str:
+        return "".join([part.text for part in self.parts if isinstance(part, Reasoning)])
+
+    @property
     def calls(self) -> list[ToolCall]:
         return [part for part in self.parts if isinstance(part, ToolCall)]
 

@@ -55,6 +55,11 @@ class Masker:
             text = text.replace(spelling, MASK)
         return text
 
+    def known_bytes(self, data: bytes) -> bytes:
+        for spelling in self._spellings:
+            data = data.replace(spelling.encode(errors="replace"), MASK.encode())
+        return data
+
     def __call__(self, text: str) -> str:
         text = self.known(text)
         lowered = text.lower()

@@ -105,7 +105,7 @@ def test_streamable_http_and_its_loss(provider):
 
 
 def test_mistakes_are_named():
-    with pytest.raises(UsageError, match="no tool typo. It has: echo"):
+    with pytest.raises(UsageError, match=r"no tool typo\. It has: echo"):
         mcp.connect(**SERVER, allow=["typo"])
     with pytest.raises(ToolpostError, match="no-such-program cannot be used"):
         mcp.connect(command="no-such-program", allow=["x"])

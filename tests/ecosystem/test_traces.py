@@ -49,6 +49,7 @@ def test_a_paused_and_resumed_run_is_two_linked_trees_with_no_secret(provider, s
 
 
 def test_nothing_is_imported_for_an_application_that_does_not_trace(provider):
-    script = "import sys, toolpost; toolpost.Agent(toolpost.Model('m', base_url=sys.argv[1])).sync.run('Go').text; print(*sys.modules)"
+    script = "import sys, toolpost as t; t.Agent(t.Model('m', base_url=sys.argv[1])).sync.run('Go').text"
+    script += "; print(*sys.modules)"
     loaded = {name.partition(".")[0] for name in python("-c", script, provider.url).stdout.split()}
     assert not loaded & {"opentelemetry", "genai_prices", "fastapi", "psycopg", "mcp", "typer", "rich"}

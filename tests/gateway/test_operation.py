@@ -68,6 +68,12 @@ def test_keys_limit_models_and_rate_and_never_go_upstream(configured, provider, 
     assert [configured.http.get(path).status_code for path in ("/healthz", "/metrics", "/v1/models")] == [200, 401, 401]
 
 
+def test_a_second_model_member_does_not_get_past_a_keys_list(configured, second_provider):
+    body = b'{"model": "dear", "MODEL": "dear", ' + json.dumps(request("messages", model="mine")).encode()[1:]
+    assert configured.http.post(PATHS["messages"], content=body, headers=INTERN).status_code == 200
+    assert b"dear" not in second_provider.last.raw
+
+
 def test_both_sdks_list_the_models(configured, provider):
     provider.script(Raw({"data": [{"id": "m1"}, {"id": "other"}]}))
     for sdk in (configured.openai, configured.anthropic):
@@ -93,7 +99,7 @@ def test_it_does_not_fail_over_after_its_first_byte_or_for_a_bad_request(
 
 def test_one_log_line_and_the_metrics_hold_no_content(configured, caplog, protocol, stream):
     caplog.set_level(logging.INFO, "toolpost.gateway")
-    configured.post(protocol, TEAM, text="private words", stream=stream)
+    configured.post(protocol, TEAM, prompt="private words", stream=stream)
     (line,) = eventually(lambda: [record.message for record in caplog.records if record.name == "toolpost.gateway"])
     assert line.startswith(f'key=team model="m" upstream=first protocol={protocol} status=200 outcome=ok ')
     assert "input_tokens=10 output_tokens=5 cost=0.02CNY seconds=" in line

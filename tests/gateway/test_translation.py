@@ -61,7 +61,10 @@ def test_every_reply_reaches_every_client_with_its_calls_or_as_its_failure(every
     provider, gateways = everywhere
     provider.script(recorded(row))
     through, expect = gateways[row["protocol"]], row.get("expect", {})
-    sent = [(call["name"], call["arguments"]) for call in expect.get("calls", row["runs"])]
+    sent = [
+        (call["name"], None if "raw_arguments" in call else call["arguments"] or {})
+        for call in expect.get("calls", row["runs"])
+    ]
     cut = (
         expect.get("stop") in ("length", "max_tokens", "incomplete")
         or row.get("kind") == 10
@@ -270,7 +273,10 @@ def test_42_a_beta_header_and_its_field_are_dropped_together_and_named(gateway, 
 def test_43_side_endpoints_are_forwarded_or_fail_fast(gateway, provider):
     provider.script(Raw({"input_tokens": 7}, content_type="application/json"))
     native, other = gateway("messages"), gateway("chat")
-    assert native.anthropic.beta.messages.count_tokens(model="m", messages=[]).input_tokens == 7
+    assert (
+        native.anthropic.beta.messages.count_tokens(model="m", messages=[], extra_query={"beta": "true"}).input_tokens
+        == 7
+    )
     assert provider.last.path == "/v1/messages/count_tokens?beta=true"
     paths = ("/v1/messages/count_tokens", "/v1/responses/compact")
     assert [other.http.post(path, json={"model": "m"}).status_code for path in paths] == [404, 404]
@@ -323,3 +329,33 @@ def test_34_a_long_tool_name_is_aliased_and_restored(gateway, provider):
 def test_a_truncated_reply_hands_over_no_call(gateway, provider):
     provider.script(Turn("So.", TWO, cut=True))
     assert gateway("messages").turn("chat", [{"role": "user", "content": "Hi"}], stream=False) == ("So.", [], True)
+
+
+def test_28_an_id_is_legal_for_the_client_and_restored_for_its_origin(gateway, provider):
+    provider.script(calls(("get", {}, "functions.get:0")), "Done.")
+    through, history = gateway("chat"), [{"role": "user", "content": "Hi"}]
+    through.turn("messages", history, stream=True)
+    assert history[1]["content"][0].id.replace("_", "").replace("-", "").isalnum()
+    through.turn("messages", history, stream=True)
+    assert provider.last.exchanges[0][0] == "functions.get:0"
+
+
+def test_34_flattening_a_schema_keeps_every_alternative(gateway, provider):
+    branches = [{"properties": {"op": {"const": op}}, "required": ["op"]} for op in ("refund", "cancel")]
+    gateway("messages").post(
+        "responses", tools=[{"type": "function", "name": "get", "parameters": {"oneOf": branches}}]
+    )
+    schema = provider.last.body["tools"][0]["input_schema"]
+    assert (schema["properties"]["op"], schema["required"]) == (
+        {"anyOf": [{"const": "refund"}, {"const": "cancel"}]},
+        ["op"],
+    )
+
+
+def test_passing_through_masks_the_upstream_key_and_still_notices_a_cut(gateway, provider):
+    through = gateway("chat", api_key="upstream-key")
+    provider.script(Raw({"error": {"message": "Bad upstream-key"}}, content_type="application/json"))
+    response = through.post("chat")
+    assert (response.status_code, response.json()["error"]["message"]) == (200, "Bad [masked]")
+    provider.script(Raw(b"data: keep-alive\n\n" + wire.sse([wire.chunk({"content": "a"})])))
+    assert "error" in events(through.post("chat", stream=True))[-1]

@@ -116,7 +116,8 @@ def test_purge_keeps_keys_unfinished_runs_and_their_earlier_turns(shop, provider
     "fixture", sorted((ROOT / "tests" / "fixtures").glob("format-*.sql")), ids=lambda path: path.stem
 )
 def test_a_frozen_journal_opens_and_resumes(provider, fixture, monkeypatch):
-    monkeypatch.setattr(time, "time", lambda now=time.time, began=time.time(): FROZEN_AT + 3600 + now() - began)
+    now, skew = time.time, FROZEN_AT + 3600 - time.time()
+    monkeypatch.setattr(time, "time", lambda: now() + skew)
     with closing(sqlite3.connect("old.db")) as connection:
         connection.executescript(fixture.read_text(encoding="utf-8"))
     paid = []
@@ -124,7 +125,9 @@ def test_a_frozen_journal_opens_and_resumes(provider, fixture, monkeypatch):
     runs = {run.messages[-len(run._state.messages)].text: run for run in agent.sync.runs()}
     assert {name: run.status for name, run in runs.items()} == {
         **{name: name for name in ("done", "waiting", "in_doubt", "stopped", "failed", "cancelled")},
-        "approved": "running", "crashed": "running", "later turn": "done",
+        "approved": "running",
+        "crashed": "running",
+        "later turn": "done",
     }
     assert runs["later turn"].messages[:-2] == runs["done"].messages
     assert (runs["done"].text, str(runs["done"].cost.tools), runs["done"].usage.input_tokens) == ("Done.", "0.75", 20)

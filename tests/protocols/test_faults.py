@@ -242,3 +242,64 @@ def test_a_stream_that_stalls_fails_and_is_closed(play, provider):
 
 def test_a_stream_left_open_after_its_end_is_not_waited_for(play, protocol):
     assert play(Raw(wire.WRITE[protocol](calls(("get", A)), stream=True), then="hang"), protocol) == FIRST
+
+
+def copies(*, deltas=(), closing=None, done=None, final=None, added=1):
+    """A Responses stream that gives one call's arguments in these places."""
+    item = {"type": "function_call", "id": "fc", "call_id": "a", "name": "get", "arguments": ""}
+    place = {"output_index": 0, "item_id": "fc"}
+    events = [{"type": "response.output_item.added", **place, "item": item}] * added
+    events += [{"type": "response.function_call_arguments.delta", **place, "delta": delta} for delta in deltas]
+    events += [{"type": "response.function_call_arguments.done", **place, "arguments": closing}] * (closing is not None)
+    events += [{"type": "response.output_item.done", **place, "item": item | {"arguments": done}}] * (done is not None)
+    output = [item | {"arguments": final}] if final is not None else [{"type": "message", "content": []}]
+    return sse([*events, {"type": "response.completed", "response": {"status": "completed", "output": output}}])
+
+
+@pytest.mark.parametrize(
+    ("where", "ran"),
+    [
+        ({"deltas": [A], "done": A, "final": ""}, FIRST),
+        ({"closing": A, "done": ""}, FIRST),
+        ({"deltas": [A], "done": A, "added": 2}, FIRST),
+        ({"deltas": ['{"id":"A'], "done": "{}", "final": "{}"}, []),
+        ({"deltas": ['{"id":"A"'], "done": A, "final": A}, []),
+        ({"deltas": ['{"id":"B","id":"A"}'], "done": A, "final": A}, []),
+        ({}, []),
+    ],
+)
+def test_10_a_late_copy_of_a_call_neither_erases_nor_repairs_an_early_one(play, where, ran):
+    assert play(copies(**where), "responses") == ran
+
+
+def test_11_a_stop_reason_does_not_cover_a_call_that_came_after_it(play):
+    assert play(sse([part(A, "get", index=0, id="a"), chunk({}, "tool_calls"), part("", "put", index=1, id="b")])) == []
+
+
+def test_04_a_repeated_opening_adds_no_phantom_call(play):
+    assert play(ended(part("", "get", index=0, id="a"), part(A, "get", index=1, id="a"))) == FIRST
+    assert play(ended(part(A, "get", index=0), part("", "get", index=0))) == FIRST
+    assert play(ended(part("", "get", index=0, id="a"), part(A, "get", index=0, id="b"))) == []
+    assert play(ended(part("{}", "get", index=0), part(A, "get", index=0))) == []
+    start, opening, *rest = wire.messages(calls(("get", A)), stream=True).split(b"\n\n")
+    assert play(b"\n\n".join([start, opening, opening, *rest]), "messages") == FIRST
+
+
+def test_02_calls_with_no_id_and_a_header_each_are_not_merged(play):
+    assert play(ended(*[each for given in (A, B) for each in (part("", "get", index=0), part(given, index=0))])) == BOTH
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        b'data: {"object":"error","message":"backend lost"}',
+        b'error: {"message":"backend lost"}',
+        b'event: error\ndata: {"type":"overloaded_error","message":"backend lost"}',
+        b"event: error\ndata: backend lost",
+        b'data: {"type":"response.error","message":"backend lost"}',
+    ],
+)
+def test_16_an_error_in_any_spelling_is_not_skipped(play, protocol, failure):
+    *early, last, _ = wire.WRITE[protocol](calls(("get", A)), stream=True).split(b"\n\n")
+    assert play(b"\n\n".join([*early, failure, last, b""]), protocol) == []
+    assert "backend lost" in play.run.reason

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -17,6 +18,7 @@ replies = st.lists(st.tuples(st.sampled_from(["pay", "ship", "look"]), st.intege
 crashes = st.none() | st.tuples(st.integers(1, 6), st.booleans())
 
 
+@pytest.mark.timeout(900)
 def test_the_promises_hold_under_any_sequence(provider, monkeypatch):
     skew, reached = [0], Counter()
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + skew[0])
@@ -95,9 +97,11 @@ def test_the_promises_hold_under_any_sequence(provider, monkeypatch):
                 self.agent.sync.cancel(call.run_id)
                 self.frozen[call.run_id] = sum(run == call.run_id for run, _, _ in self.effects)
 
-        @rule(number=numbers)
-        def expire(self, number):
-            skew[0] += 90_000 * (number % 3 == 0)
+        @rule(number=numbers, reply=replies, crash=crashes)
+        def expire(self, number, reply, crash):
+            if number % 2 and (call := self.pick(number, "waiting", "approved")):
+                skew[0] += 90_000
+                self.advance(reply, crash, lambda: self.agent.sync.resume(call.run_id))
 
         @invariant()
         def promises(self):

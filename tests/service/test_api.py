@@ -122,6 +122,7 @@ def test_bad_requests_are_refused_cleanly(shop, serve):
     assert {service.http.post("/runs", content=body, headers=auth).status_code for body in bodies} == {422}
     assert service.http.post("/runs", content=b"[" * 10**5, headers=auth).status_code in (400, 422)
     assert service.http.post("/runs", content=iter([b" " * 2**21]), headers=auth).status_code == 413
+    assert service.http.post("/runs", headers={"origin": "http://["}).status_code == 403
     paths = ("/runs/%00", "/runs?principal=%00&before=%00", "/runs?status=x", "/metrics", "/healthz")
     assert [service("clerk", "GET", path).status_code for path in paths] == [404, 200, 422, 403, 200]
     assert 'toolpost_runs{status="waiting"} 0' in service("operator", "GET", "/metrics").text
@@ -197,3 +198,11 @@ def test_serve_prints_a_token_and_picks_runs_up_after_a_kill(provider, tmp_path)
         )
         assert "operator-token" not in second.output
     assert len(effects(tmp_path)) == 1
+
+
+def test_a_sensitive_value_stays_masked_in_later_turns(provider, serve):
+    service = serve(Shop(provider, "runs.db").agent(sensitive=["order"]))
+    run = service.waiting(call=("refund", {"order": "PLANTED", "amount": 1}))
+    service("clerk", "POST", f"/runs/{run['id']}/cancel")
+    later = service("clerk", "POST", "/runs", {"prompt": "And PLANTED?", "after": run["id"]})
+    assert (later.json()["prompt"], "PLANTED" in service("operator", "GET", "/runs").text) == ("And [masked]?", False)

@@ -22,8 +22,8 @@ TOOLS = {
 SDK_ERRORS = (openai.APIError, anthropic.APIError)
 
 
-def request(protocol, text="Hi", **members):
-    body = {"model": "m", "input" if protocol == "responses" else "messages": [{"role": "user", "content": text}]}
+def request(protocol, prompt="Hi", **members):
+    body = {"model": "m", "input" if protocol == "responses" else "messages": [{"role": "user", "content": prompt}]}
     return body | ({"max_tokens": 4000} if protocol == "messages" else {}) | members
 
 

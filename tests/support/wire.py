@@ -146,8 +146,10 @@ def responses(turn, stream):
             "message": ("output_text", {"content": []}, turn.text),
             "function_call": ("function_call_arguments", {"arguments": ""}, item.get("arguments")),
         }[item["type"]]
-        place = {"output_index": index, "item_id": item["id"]}
+        place = {"output_index": index, "item_id": item["id"], "content_index": 0, "summary_index": 0}
         events.append({"type": "response.output_item.added", "output_index": index, "item": item | empty})
+        if name == "output_text":
+            events.append({"type": "response.content_part.added", **place, "part": {"type": name, "text": ""}})
         events += [{"type": f"response.{name}.delta", **place, "delta": piece} for piece in pieces(value)]
         events.append({"type": "response.output_item.done", "output_index": index, "item": item})
     return sse([*events, {"type": f"response.{status}", "response": response}])

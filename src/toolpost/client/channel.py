@@ -10,7 +10,7 @@ from toolpost.client.model import Model, endpoint_url
 from toolpost.client.prices import at_list_price, at_price
 from toolpost.jsontext import dumps
 from toolpost.messages import NO_USAGE, UNKNOWN_USAGE, Message, Options, Reply, Usage
-from toolpost.protocols.failures import ProviderError
+from toolpost.protocols.failures import HTML_PAGE, ProviderError
 from toolpost.protocols.reading import Piece
 from toolpost.protocols.registry import PROTOCOLS
 from toolpost.threads import workers
@@ -76,7 +76,7 @@ class Channel:
         advice = next((advice for words, advice in _ADVICE if error.status < 500 and re.search(words, message)), "")
         if error.status in (401, 403):
             advice = f"Check {next(iter(model._key_variables), 'api_key')}."
-        elif error.status < 400 or error.status in (404, 405) or message.startswith("An HTML page"):
+        elif error.status < 400 or error.status in (404, 405) or error.code == HTML_PAGE:
             advice = f"Check base_url, protocol and the model's name: the request went to {url}."
         return f"{model.name} answered HTTP {error.status}: {message or 'no message'} {advice}".strip()
 

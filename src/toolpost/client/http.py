@@ -69,12 +69,15 @@ async def _close_with_loop(
 
 @atexit.register
 def _close_remaining() -> None:
-    """For loops that never shut down. The first step of closing drops the sockets, and needs no loop."""
-    for session, _ in list(_sessions.values()):
-        with suppress(StopIteration, RuntimeError):
-            closing = session.close()
-            closing.send(None)
-            closing.close()
+    """For loops that never shut down, such as the one behind `agent.sync`."""
+    for loop, (session, _) in list(_sessions.items()):
+        with suppress(StopIteration, RuntimeError, TimeoutError):
+            if loop.is_running():
+                asyncio.run_coroutine_threadsafe(session.close(), loop).result(1)
+            elif loop.is_closed():
+                session.close().send(None)  # its first step needs no loop
+            else:
+                loop.run_until_complete(session.close())
 
 
 @lru_cache(maxsize=256)
@@ -108,7 +111,7 @@ async def send(
     proxy = proxy if proxies else None
     timeout = aiohttp.ClientTimeout(total=None, sock_connect=min(idle, 15), sock_read=idle)
     session, method = await _session(), "GET" if body is None else "POST"
-    while True:
+    for may_resend in (True, False):
         reuse = {"at": 0.0}
         try:
             response = await session.request(
@@ -125,7 +128,7 @@ async def send(
         except (aiohttp.ClientError, OSError, ValueError) as error:
             # Servers close idle connections unannounced, as llama.cpp does after each stream. That is no failure.
             stale = isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError | ConnectionResetError)
-            if not (stale and reuse["at"] and time.monotonic() - reuse["at"] < _STALE_SECONDS):
+            if not (may_resend and stale and reuse["at"] and time.monotonic() - reuse["at"] < _STALE_SECONDS):
                 raise _transport_error(error, target, proxy is not None) from None
     if response.status < 300:
         return response
@@ -173,22 +176,19 @@ async def receive(
 ) -> Reply:
     """Read a reply to its end, showing its words as they come, and release the response."""
     try:
-        while not reader.ended and (chunk := await _read_unless_stopped(response, reader)):
+        while not reader.ended and (chunk := await read_unless_stopped(response, reader)):
             if (pieces := reader.feed(chunk)) and (showing := show(pieces)):
                 await showing
         pieces, reply = reader.finish()
         if pieces and (showing := show(pieces)):
             await showing
         await drain(response)
-    except ProtocolError as error:
-        error.headers = {"x-should-retry": "false"} if "HTML" in error.message else {}
-        raise
     finally:
         response.release()
     return reply
 
 
-async def _read_unless_stopped(response: aiohttp.ClientResponse, reader: Reader) -> bytes:
+async def read_unless_stopped(response: aiohttp.ClientResponse, reader: Reader) -> bytes:
     try:
         return await read(response)
     except TransportError:

@@ -59,8 +59,8 @@ class Exchange:
             return
         self.return_headers(error.headers)
         if as_sent and self.route and error.body is not None and error.status >= 400:
-            body = self.route.upstream.mask.known(error.body.decode("latin-1")).encode("latin-1")
-            await outlet.whole(error.status, body, error.headers.get("content-type", "application/json"))
+            body = self.route.upstream.mask.known_bytes(error.body)
+            await outlet.whole(error.http_status, body, error.headers.get("content-type", "application/json"))
             return
         if (wait := retry_after(error.headers)) is not None:
             outlet.headers["retry-after"] = str(math.ceil(wait))  # Claude Code reads whole seconds only

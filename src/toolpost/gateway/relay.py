@@ -1,7 +1,6 @@
 """Passing a request through to an upstream of the client's own protocol."""
 
 import re
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -9,7 +8,7 @@ import aiohttp
 from toolpost.client import http
 from toolpost.gateway.exchange import Exchange
 from toolpost.gateway.settings import Upstream
-from toolpost.jsontext import dumps, loads
+from toolpost.jsontext import Json, dumps, loads
 from toolpost.messages import NO_USAGE, UNKNOWN_USAGE
 from toolpost.protocols import envelope, sse
 from toolpost.protocols.accepting import Request
@@ -37,13 +36,9 @@ async def relay(exchange: Exchange, upstream: Upstream, model: str, suffix: str 
     reader = PROTOCOLS[exchange.protocol].reader()
     try:
         if exchange.stream and response.content_type not in ("application/json", "text/html"):
-            await _relay_stream(exchange, response, reader)
-            return
-        content = await http.read_all(response, MAX_REPLY_SIZE)
-        await exchange.outlet.whole(response.status, content, response.headers.get("content-type", "application/json"))
-        with suppress(ProviderError):
-            reader.feed(content)
-            reader.finish()
+            await _relay_stream(exchange, upstream, response, reader)
+        else:
+            await _relay_whole(exchange, upstream, response, None if suffix else reader)
     finally:
         response.release()
         exchange.usage = exchange.usage if suffix else reader.usage
@@ -51,47 +46,63 @@ async def relay(exchange: Exchange, upstream: Upstream, model: str, suffix: str 
 
 def _body(exchange: Exchange, model: str) -> bytes:
     if envelope.PREFIX.encode() in exchange.body and _ENVELOPE.search(exchange.body):
-        document = loads(exchange.body)
         try:
-            envelope.remove_all(document)
+            envelope.remove_all(document := loads(exchange.body))
         except MISSHAPEN:
             raise RequestError("The request's messages are malformed.") from None
         exchange.note_dropped({"foreign_reasoning"})
-        return dumps(document | {"model": model})
-    return exchange.body if model == exchange.model else dumps(exchange.members | {"model": model})
+        return _naming(document, model)
+    if model == exchange.model and exchange.client == "-":
+        return exchange.body
+    return _naming(exchange.members, model)
 
 
-async def _relay_stream(exchange: Exchange, response: aiohttp.ClientResponse, reader: Reader) -> None:
+def _naming(members: Json, model: str) -> bytes:
+    """With the one model that the key was checked for. Upstreams differ on repeated and miscased members."""
+    return dumps({name: value for name, value in members.items() if name.lower() != "model"} | {"model": model})
+
+
+async def _relay_whole(
+    exchange: Exchange, upstream: Upstream, response: aiohttp.ClientResponse, reader: Reader | None
+) -> None:
+    content = await http.read_all(response, MAX_REPLY_SIZE)
+    try:
+        if reader:
+            reader.feed(content)
+            reader.finish()
+    except ProtocolError:
+        pass  # it may still make sense to the client
+    except ProviderError as error:  # inside a 200: it goes out as it came, unless another upstream answers
+        error.body, error.headers, error.http_status = content, response.headers, response.status
+        raise
+    content_type = response.headers.get("content-type", "application/json")
+    await exchange.outlet.whole(response.status, upstream.mask.known_bytes(content), content_type)
+
+
+async def _relay_stream(
+    exchange: Exchange, upstream: Upstream, response: aiohttp.ClientResponse, reader: Reader
+) -> None:
     """Whole events go out as they came. The reader only watches, for the usage and for a stream that is cut."""
-    outlet, held, understood = exchange.outlet, bytearray(), True
+    outlet, held, mask = exchange.outlet, bytearray(), upstream.mask.known_bytes
     writer = exchange.writer = WRITERS[exchange.protocol](Request({"model": exchange.model}))
     beat = _RESPONSES_BEAT if exchange.protocol == "responses" else writer.heartbeat()
     outlet.keep_alive(lambda: beat if outlet.status else b"")
     try:
-        while not reader.ended and (chunk := await http.read(response)):
+        while not reader.ended and (chunk := await http.read_unless_stopped(response, reader)):
             held += chunk
-            try:
-                reader.feed(chunk if understood else b"")
-            except ProtocolError:
-                understood = False  # it may still make sense to the client
-            if len(held) > sse.MAX_EVENT_BYTES:
-                raise ProtocolError("one event of the stream is too large")
+            reader.watch(chunk)
             if end := _end_of_events(held, len(held) - len(chunk) - 3):
-                await outlet.write(bytes(held[:end]))
+                await outlet.write(mask(bytes(held[:end])))
                 del held[:end]
-        if understood and not reader.ended:
-            reader.close_stream()
+        reader.close_stream()
     except (ProtocolError, http.TransportError):
         raise
     except ProviderError:  # the upstream's own error event
         if not outlet.status:
             raise
         exchange.outcome = "error"
-    rest = bytes(held)
-    if exchange.outcome == "error" and exchange.route:
-        rest = exchange.route.upstream.mask.known(rest.decode("latin-1")).encode("latin-1")
-    await outlet.write(rest, last=True)
-    exchange.outlet.keep_alive(None)
+    await outlet.write(mask(bytes(held)), last=True)
+    outlet.keep_alive(None)
     await http.drain(response)
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
@@ -62,7 +62,7 @@ class _ModelTable(_RouteTable, forbid_unknown_fields=True):
 class _KeyTable(Struct, forbid_unknown_fields=True):
     key: str | None = None
     key_env: str | None = None
-    models: list[str] = ["*"]
+    models: tuple[str, ...] = ("*",)
     requests_per_minute: Positive | None = None
 
 
@@ -111,7 +111,7 @@ class Route:
 @dataclass
 class Client:
     name: str
-    models: list[str] = field(default_factory=lambda: ["*"])
+    models: tuple[str, ...] = ("*",)
     per_minute: int | None = None
     _full_at: float = 0  # when its allowance will be whole again
 

@@ -50,6 +50,8 @@ def _encode(exchange: Exchange, upstream: Upstream, model: str, request: Request
         body = dumps(transcript.body(options))
     except MISSHAPEN:
         raise RequestError("The request holds a malformed message or tool.") from None
+    if not transcript.items:
+        raise RequestError("The request has no user message with any content.")
     exchange.note_dropped(request.dropped.union(transcript.unsent(options)))
     return body, transcript.cap(options)
 

@@ -13,7 +13,7 @@ from toolpost.machine.decide import due
 from toolpost.machine.state import OPEN, CallState, Changes, State, fold, run_of
 from toolpost.machine.views import hider, shown_arguments
 from toolpost.money import plain
-from toolpost.redact import printable
+from toolpost.redact import Masker, printable
 
 _TITLE_LENGTH = 120
 
@@ -72,6 +72,12 @@ def earlier_turns(
     return turns[::-1]
 
 
+def hider_of(transaction: Transaction, state: State) -> Masker:
+    """Masks the sensitive arguments of a run and of the turns before it."""
+    any_sensitive = any(offer.sensitive for offer in state.opened.tools)
+    return hider(*(earlier_turns(transaction, state) if any_sensitive else ()), state)
+
+
 def create(transaction: Transaction, state: State, key: str | None, lease: float) -> str:
     """Store a new run, held for `lease` seconds at epoch 1 if that is not 0. A used key gives its run's id instead."""
     opened = state.opened
@@ -82,7 +88,7 @@ def create(transaction: Transaction, state: State, key: str | None, lease: float
         " (id, agent, principal, status, title, created, updated, after_run, start_key, head, due, epoch, lease_until)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 1, ?, 1, clock() + ?) ON CONFLICT DO NOTHING",
         (
-            *(state.id, opened.agent, opened.principal, state.status, _title(state), opened.at, opened.at),
+            *(state.id, opened.agent, opened.principal, state.status, _title(transaction, state), opened.at, opened.at),
             *(opened.after and opened.after[0], key, due(state), lease),
         ),
     )
@@ -109,6 +115,10 @@ def acquire(transaction: Transaction, run_id: str, lease: float) -> int | None:
 def postpone(transaction: Transaction, agent: str, run_id: str, until: float) -> None:
     if lock(transaction, run_id):
         transaction.enqueue(agent, run_id, until)
+
+
+def exists(transaction: Transaction, run_id: str) -> bool:
+    return transaction.execute("SELECT 1 FROM toolpost_runs WHERE id = ?", (run_id,)).fetchone() is not None
 
 
 def is_held(transaction: Transaction, run_id: str) -> bool:
@@ -197,15 +207,15 @@ def _summary(state: State) -> tuple[str, float | None, int]:
     return state.status, due(state), int(state.cancelled is not None)
 
 
-def _title(state: State) -> str:
+def _title(transaction: Transaction, state: State) -> str:
     last = state.opened.messages[-1]
-    text = last.calls[0].name if state.opened.direct else hider(state).known(last.text)
+    text = last.calls[0].name if state.opened.direct else hider_of(transaction, state).known(last.text)
     return printable(" ".join(text[: _TITLE_LENGTH * 2].split())[:_TITLE_LENGTH])
 
 
 def _write_call(transaction: Transaction, state: State, call: CallState, starting: bool) -> None:
     if call.offer and call.offer.sensitive:  # the prompt may hold what is only now known to be sensitive
-        transaction.execute("UPDATE toolpost_runs SET title = ? WHERE id = ?", (_title(state), state.id))
+        transaction.execute("UPDATE toolpost_runs SET title = ? WHERE id = ?", (_title(transaction, state), state.id))
     if call.effect == "read" and call.status == "running" and not call.decided and not call.cost:
         return  # its row is written with its result
     transaction.execute(

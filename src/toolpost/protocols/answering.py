@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 
 from toolpost.jsontext import Json, loads
-from toolpost.messages import Reasoning, Reply, ToolCall
+from toolpost.messages import Reply, ToolCall, Usage
 from toolpost.protocols.accepting import Request
 from toolpost.protocols.failures import ProtocolError, ProviderError
 from toolpost.protocols.reading import Piece
@@ -53,8 +53,12 @@ def new_id(prefix: str) -> str:
     return prefix + os.urandom(12).hex()
 
 
-def thought(reply: Reply) -> str:
-    return "".join([part.text for part in reply.message.parts if isinstance(part, Reasoning)])
+def openai_usage(usage: Usage, inputs: str, outputs: str) -> Json | None:
+    if usage.total_tokens is None:
+        return None
+    details = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    counts = {inputs: usage.input_tokens, outputs: usage.output_tokens, "total_tokens": usage.total_tokens}
+    return {**counts, f"{inputs}_details": details}
 
 
 def freeform_input(call: ToolCall) -> str:

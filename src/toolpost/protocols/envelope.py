@@ -5,6 +5,8 @@ secret or signed: it holds only what the provider would have handed to a client 
 """
 
 import base64
+import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -14,6 +16,7 @@ from toolpost.messages import Message, Opaque, Part, Reasoning, Text, ToolCall
 
 PREFIX = "toolpost1."
 
+_ID_PREFIX = "toolu_b64_"
 _CARRYING_MEMBERS = ("signature", "data", "encrypted_content")
 
 
@@ -57,6 +60,20 @@ def unseal(message: Message) -> Message:
     except (ValueError, RecursionError):
         return Message(message.role, tuple(echoed))
     return Message(message.role, tuple(_refill(envelope, message.text, message.calls)), envelope.origin)
+
+
+def wrap_id(id: str) -> str:
+    """A Messages client needs an id of letters, digits, _ and -, and Kimi needs its own `name:0` back."""
+    if re.fullmatch(r"[A-Za-z0-9_-]+", id):
+        return id
+    return _ID_PREFIX + base64.urlsafe_b64encode(id.encode()).decode().rstrip("=")
+
+
+def unwrap_id(id: str) -> str:
+    with suppress(ValueError):
+        if id.startswith(_ID_PREFIX):
+            return base64.urlsafe_b64decode(id.removeprefix(_ID_PREFIX) + "==").decode()
+    return id
 
 
 def remove_all(body: Json) -> None:

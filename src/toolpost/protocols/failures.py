@@ -23,12 +23,15 @@ _STATUS_OF_CODE = {
     "overloaded_error": 529,
 }
 _OVERFLOW = re.compile(
-    r"context[_ ](length|window|size)|prompt[_ ]is[_ ]too[_ ]long|prompt_too_long|input token count.{0,40}exceeds"
+    r"context[_ ](length|window|size).{0,60}exceed|exceed.{0,60}context[_ ](length|window|size|limit)"
+    r"|prompt[_ ]is[_ ]too[_ ]long|prompt_too_long|input token count.{0,40}exceeds"
     r"|maximum (prompt|context) length|exceeded model token limit|range of input length",
     re.IGNORECASE,
 )
 _STALE_REASONING = re.compile(r"invalid_encrypted_content|signature.{0,40}thinking|thinking.{0,80}signature", re.I)
 _MAX_MESSAGE = 1000
+
+HTML_PAGE = "html_page"
 
 
 class ProviderError(Exception):
@@ -40,7 +43,8 @@ class ProviderError(Exception):
         self.status = status
         self.code = code
         self.headers: Mapping[str, str] = {}
-        self.body: bytes | None = None  # as the provider sent it, if it came with an error status
+        self.body: bytes | None = None  # as the provider sent it, if it was a whole reply
+        self.http_status = status  # 200 for an error inside a success
 
     @property
     def overflow(self) -> bool:
@@ -56,7 +60,7 @@ class ProviderError(Exception):
     def retryable(self) -> bool:
         if (told := self.headers.get("x-should-retry")) in ("true", "false"):
             return told == "true"
-        if self.code == "insufficient_quota" or self.overflow:
+        if self.code == "insufficient_quota" or self.overflow or (self.code == HTML_PAGE and self.body is None):
             return False
         return self.status in (408, 409, 429) or self.status >= 500
 
@@ -64,8 +68,8 @@ class ProviderError(Exception):
 class ProtocolError(ProviderError):
     """The reply is cut short, malformed or ambiguous."""
 
-    def __init__(self, problem: str) -> None:
-        super().__init__(f"Unusable reply: {problem}.", 502, "bad_upstream_reply")
+    def __init__(self, problem: str, code: str = "bad_upstream_reply") -> None:
+        super().__init__(f"Unusable reply: {problem}.", 502, code)
 
 
 def from_document(document: Any, status: int | None = None) -> ProviderError:
@@ -88,6 +92,7 @@ def from_response(status: int, body: bytes, headers: Mapping[str, str]) -> Provi
         error = from_document(loads(body), status)
     except (ValueError, RecursionError):
         text = " ".join(body[:_MAX_MESSAGE].decode(errors="replace").split())
-        error = ProviderError("An HTML page, not an API reply." if text.startswith("<") else text, status)
+        is_page = text.startswith("<")
+        error = ProviderError("An HTML page, not an API reply." if is_page else text, status, HTML_PAGE * is_page)
     error.headers, error.body = headers, body
     return error

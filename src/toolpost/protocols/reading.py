@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from toolpost.jsontext import Json, is_json, loads, loads_exact, mend, mend_json, source
-from toolpost.messages import UNKNOWN_USAGE, Message, Part, Reasoning, Reply, Stop, Text, ToolCall, Usage
+from toolpost.messages import UNKNOWN_USAGE, Message, Part, Reply, Stop, Text, ToolCall, Usage
 from toolpost.protocols import sse
-from toolpost.protocols.failures import ProtocolError
+from toolpost.protocols.failures import HTML_PAGE, ProtocolError, from_document
 
 Piece = tuple[Literal["text", "reasoning"], str]
 
@@ -34,6 +34,7 @@ _CALL_MARKUP = re.compile(
     r"<tool_call>|<function_calls>|<function=|<invoke name=|\[TOOL_CALLS\]|<\|tool_calls?_(section_)?begin\|>"
     r"|<\uff5c+DSML\uff5c|<\uff5ctool\u2581calls?\u2581begin|<\|python_tag\|>"
 )
+_ERROR_KINDS = ("error", "response.error", "response.failed")
 # What a document of the wrong shape makes the readers raise.
 MISSHAPEN = (ValueError, TypeError, AttributeError, LookupError, RecursionError, OverflowError)
 
@@ -71,6 +72,7 @@ class Draft:
         self.name = name
         self.native = native
         self.fragments: list[str] = []
+        self.echoes: Draft | None = None  # the call before it, if this may be that one again
         self._looks_left = 32  # each look parses all fragments, so their number is bounded
 
     def is_whole(self) -> bool:
@@ -104,6 +106,8 @@ def _other_readings(fragments: list[str]) -> Iterator[str]:
 
 class Reader(ABC):
     """Reads one reply, streamed or whole, whichever the bytes turn out to be."""
+
+    ENDS_WITH_DONE = False  # gateways add Chat's sentinel to the other protocols, where it is no ending
 
     def __init__(self, origin: str | None = None, cap: int | None = None) -> None:
         self.ended = False  # the terminal event has come
@@ -143,6 +147,14 @@ class Reader(ABC):
         pieces, self._pieces = self._pieces, []
         return pieces
 
+    def watch(self, chunk: bytes) -> None:
+        """As `feed`, for a stream that is passed on as it is: what we cannot read may make sense to its client."""
+        self.streamed = True
+        for name, data in self._parser.feed(chunk):
+            with suppress(ProtocolError, *MISSHAPEN):
+                self._dispatch(name, data)
+        self._pieces.clear()
+
     def finish(self) -> tuple[list[Piece], Reply]:
         """The reply, after any of its text and reasoning that `feed` has not given."""
         try:
@@ -155,9 +167,8 @@ class Reader(ABC):
             reply = self._judge(self._parts())
         except MISSHAPEN:
             raise ProtocolError("it is cut short or malformed") from None
-        thought = "".join([part.text for part in reply.message.parts if isinstance(part, Reasoning)])
         rest: list[Piece] = [
-            ("reasoning", thought[self._shown["reasoning"] :]),
+            ("reasoning", reply.message.reasoning[self._shown["reasoning"] :]),
             ("text", reply.message.text[self._shown["text"] :]),
         ]
         return self._pieces + [piece for piece in rest if piece[1]], reply
@@ -172,7 +183,7 @@ class Reader(ABC):
         start = bytes(self._start).removeprefix(BOM_UTF8)
         first = start.lstrip()[:1]
         if first == b"<":
-            raise ProtocolError("it is an HTML page, so base_url is probably not the API's address")
+            raise ProtocolError("it is an HTML page, so base_url is probably not the API's address", HTML_PAGE)
         self._is_whole = first in (b"{", b"[")
         self.streamed = bool(first) and not self._is_whole
         return start if self.streamed else b""
@@ -181,12 +192,17 @@ class Reader(ABC):
         if self.ended or not data:
             return
         if data.startswith(b"[DONE]"):
-            self._read_done()
+            self.ended = self.ENDS_WITH_DONE
+        elif name == b"error":
+            text = data.decode(errors="replace")
+            raise from_document(loads(text) if is_json(text) else text)
         elif name != b"ping":
-            self._read_event(loads(data), name, data)
-
-    def _read_done(self) -> None:
-        self.ended = True
+            event = loads(data)
+            if (kind := event.get("type") or event.get("object")) in _ERROR_KINDS or event.get("error"):
+                if kind == "response.failed":
+                    self._read_event(event, name, data)  # it holds usage too
+                raise from_document(event)
+            self._read_event(event, name, data)
 
     def close_stream(self) -> None:
         """Raise unless the stream reached its stop signal."""
@@ -226,6 +242,11 @@ class Reader(ABC):
         """A later reason replaces only a good one, so that `stop` after `length` is still `length`."""
         if reason and (not self.raw_stop or STOPS.get(self.raw_stop) in ("end", "calls")):
             self.raw_stop = mend(string(reason))[:100]
+
+    def _resume_calls(self) -> None:
+        """More of a call came after a good stop reason, so that reason was not the ending."""
+        if STOPS.get(self.raw_stop) in ("end", "calls"):
+            self.raw_stop = ""
 
     def _call(self, draft: Draft) -> ToolCall:
         return ToolCall(mend(draft.id), mend(draft.name), draft.arguments(self.quirks), draft.native)

@@ -55,6 +55,8 @@ class Parser:
                 self._size += len(line)
             elif field == b"event":
                 self._name = value.removeprefix(b" ")
+            elif field == b"error":  # llama.cpp's own field
+                events.append((field, value))
         return events
 
 

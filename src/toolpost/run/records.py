@@ -85,7 +85,11 @@ class Records(Generic[OutputT]):
 
         if not isinstance(happened, bool):
             raise UsageError("happened must be True or False.")
-        person, given = _person(by), "" if result is None else self._masker()(render(result)[0])
+        person = _person(by)
+        try:
+            given = "" if result is None else self._masker()(render(result)[0])
+        except (ValueError, TypeError, RecursionError):
+            raise UsageError("result must be text, a JSON-like value or a model.") from None
         text = (given or decisions.HAPPENED) if happened else f"{decisions.DID_NOT_HAPPEN} {given}".strip()
 
         def change(transaction: Transaction, state: State) -> list[ev.Event]:

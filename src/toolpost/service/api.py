@@ -44,7 +44,7 @@ async def start_run(
     desk: TheDesk, who: Who, body: shapes.NewRun, idempotency_key: Annotated[str | None, Header(max_length=256)] = None
 ) -> Json:
     """Accept a run. It advances in the background."""
-    return _run(who, [await desk.start(who, body.prompt, body.after, idempotency_key or None)])
+    return _run(who, await desk.start(who, body.prompt, body.after, idempotency_key or None))
 
 
 @router.get("/runs", response_model=shapes.RunPage)

@@ -47,10 +47,8 @@ def create_app(
     token: str | None = None,
     max_unfinished_runs: int = 100,
 ) -> FastAPI:
-    """Callers are known by your `authenticate(request)`, or by the tokens in `config` and the operator's `token`."""
-    if authenticate and (config or token):
-        raise UsageError("Give either authenticate, or tokens through config and token.")
-    tokens = {} if authenticate else read_tokens(config, (token or os.environ.get("TOOLPOST_TOKEN", "")).strip(), agent)
+    """Callers are known by the tokens in `config`, the operator's `token`, and then your `authenticate(request)`."""
+    tokens = read_tokens(config, (token or os.environ.get("TOOLPOST_TOKEN", "")).strip(), agent)
     if not (authenticate or tokens):
         raise UsageError("Nobody could sign in. Give authenticate, config or token, or set TOOLPOST_TOKEN.")
     agent._setup.secrets |= {token for token in tokens if len(token) >= 8}

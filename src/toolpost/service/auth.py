@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Awaitable, Callable
 from typing import Any
-from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
 from itsdangerous import BadSignature, TimestampSigner
@@ -55,7 +54,7 @@ def read_tokens(
 class Door:
     def __init__(self, tokens: dict[str, Principal], authenticate: Authenticate | None) -> None:
         self._authenticate = authenticate
-        self.takes_tokens = authenticate is None
+        self.takes_tokens = bool(tokens)
         self._by_hash = {_hash(token): principal for token, principal in tokens.items()}
         # Each session is signed with its own token, so any server can check it, and a new token ends it.
         self._signers = {p.id: (TimestampSigner(token, digest_method=hashlib.sha256), p) for token, p in tokens.items()}
@@ -77,7 +76,7 @@ class Door:
             signer, principal = self._signers[bytes.fromhex(cookie.partition(".")[0]).decode()]
             signer.unsign(cookie, max_age=SESSION_SECONDS)
         except (ValueError, KeyError, BadSignature):
-            return None
+            return await self._identify(request)
         return principal
 
     def session_for(self, token: str) -> str | None:
@@ -85,10 +84,10 @@ class Door:
         return self._signers[principal.id][0].sign(principal.id.encode().hex()).decode() if principal else None
 
     async def _identify(self, request: Request) -> Principal | None:
-        if self._authenticate is None:
-            scheme, _, token = request.headers.get("authorization", "").partition(" ")
-            return self._by_hash.get(_hash(token)) if scheme.lower() == "bearer" else None
-        principal = await call_hook(self._authenticate, request)
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        principal = self._by_hash.get(_hash(token)) if scheme.lower() == "bearer" else None
+        if principal is None and self._authenticate:
+            principal = await call_hook(self._authenticate, request)
         return principal if isinstance(principal, Principal) else None
 
 
@@ -100,6 +99,10 @@ def refuse_cross_site(request: Request) -> None:
     if request.method in ("GET", "HEAD"):
         return
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
-    same = site in ("same-origin", "none") if site else origin is None or urlsplit(origin).netloc == request.url.netloc
+    same = (
+        site in ("same-origin", "none")
+        if site
+        else origin is None or origin.partition("://")[2] == request.headers.get("host")
+    )
     if not same:
         raise HTTPException(403, "Requests from another site are refused.")

@@ -52,23 +52,23 @@ class Desk:
         self.runner = Runner(agent)
         self._most_unfinished = most_unfinished
 
-    async def start(self, who: Principal, prompt: str, after: str | None, key: str | None) -> State:
+    async def start(self, who: Principal, prompt: str, after: str | None, key: str | None) -> list[State]:
         setup = self.agent._setup
         await setup.check_priced(setup.limits)
         state = setup.open(conversation(prompt, {}), {"principal": who}, setup.masker())
 
-        def create(transaction: Transaction) -> State:
+        def create(transaction: Transaction) -> list[State]:
             transaction.serialise(who.id)
             if after is not None:
                 self._load(transaction, who, after)
-            stored, _ = driver.create(transaction, state, after, key, lease=0)
+            stored, earlier = driver.create(transaction, state, after, key, lease=0)
             if stored is state:
                 log.check_room(transaction, who.id, self._most_unfinished)
-            return stored
+            return [*earlier, stored]
 
-        stored = await self.database.write(create)
+        turns = await self.database.write(create)
         self.runner.wake()
-        return stored
+        return turns
 
     async def turns(self, who: Principal, run_id: str) -> list[State]:
         """The run, after the earlier turns of its conversation."""
@@ -109,13 +109,14 @@ class Desk:
         state, call = await self.database.read(partial(self._find_call, who=who, call_id=call_id))
         if action == "settle" and not may_settle(who, state, call):
             raise ForbiddenError("Only an operator, or an approver of this tool who did not ask for it, may settle it.")
-        state = (await getattr(self.agent, action)(call_id, by=who, **details))._state
+        run = await getattr(self.agent, action)(call_id, by=who, **details)
         self.runner.wake()
-        return views.call_record(state, state.calls[call_id], views.hider(state))
+        return views.call_record(run._state, run._state.calls[call_id], views.hider(*run._earlier, run._state))
 
     async def follow(self, turns: list[State], after: int) -> AsyncIterator[tuple[int, Json] | None]:
         """Each event past `after`, redacted, until the run is over. None marks a while with no event."""
         run_id, state, quiet_since = turns[-1].id, None, time.monotonic()
+        hide = views.hider(*turns)
         while state is None or state.status in UNFINISHED:
             events = await self.database.read(partial(log.events_of, run_id=run_id, after=state.head if state else 0))
             for event in events:
@@ -123,14 +124,18 @@ class Desk:
                     state = State(run_id, event)
                 elif state:
                     state.apply(event)
+                if state and isinstance(event, ev.Replied) and any(offer.sensitive for offer in state.opened.tools):
+                    hide = views.hider(*turns, state)
                 if state and state.head > after:
-                    yield state.head, _event_record(state, event, views.hider(*turns, state))
+                    yield state.head, _event_record(state, event, hide)
             if events:
                 quiet_since = time.monotonic()
                 continue
             await asyncio.sleep(_POLL_SECONDS)
             if time.monotonic() - quiet_since > _QUIET_SECONDS:
                 quiet_since = time.monotonic()
+                if not await self.database.read(partial(log.exists, run_id=run_id)):  # purged
+                    return
                 yield None
 
     def _load(self, transaction: Transaction, who: Principal, run_id: str) -> State:

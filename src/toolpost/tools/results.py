@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from toolpost.jsontext import dumps, mend
@@ -21,10 +21,22 @@ def render(value: object, returns: TypeAdapter[Any] | None = None) -> tuple[str,
         return "\n".join(texts), images
     if returns is not None:
         declared = returns.validate_python(value, from_attributes=True, extra="ignore", by_name=True)
-        value = returns.dump_python(declared, mode="json", warnings="error")
+        value = returns.dump_python(_without_extras(declared), mode="json", warnings="error")
     if isinstance(value, str):
         return mend(value), ()
     return dumps(to_jsonable_python(value, inf_nan_mode="null")).decode(), ()
+
+
+def _without_extras(value: Any) -> Any:
+    """Validation leaves a model that is already built as it is, with any undeclared fields that it allows."""
+    if isinstance(value, BaseModel):
+        value = value.model_copy(update={name: _without_extras(item) for name, item in vars(value).items()})
+        (value.__pydantic_extra__ or {}).clear()
+    elif type(value) is dict:
+        return {key: _without_extras(item) for key, item in value.items()}
+    elif type(value) in (list, tuple):
+        return type(value)(map(_without_extras, value))
+    return value
 
 
 def without_input(error: Exception) -> Exception:

@@ -60,6 +60,9 @@ class ChatRequest(Request):
         if role == "tool":
             parts = [result(message["tool_call_id"], parts)]
         elif role == "assistant":
+            if (message.get("function_call") or {}).get("name"):
+                raise untranslatable("function_call")
+            parts += _content(message.get("refusal"))
             for call in message.get("tool_calls") or ():
                 tool = _identify(call)
                 parts.append(ToolCall(string(call.get("id")), self.name(tool), call_arguments(call[tool.kind], tool)))

@@ -6,7 +6,7 @@ from toolpost.jsontext import Json
 from toolpost.messages import Reply, Usage
 from toolpost.protocols import envelope, sse
 from toolpost.protocols.accepting import Request
-from toolpost.protocols.answering import Writer, freeform_input, new_id, thought
+from toolpost.protocols.answering import Writer, freeform_input, new_id, openai_usage
 from toolpost.protocols.failures import ProviderError
 from toolpost.protocols.reading import Piece
 from toolpost.protocols.sending import present
@@ -23,7 +23,7 @@ class ChatWriter(Writer):
         calls = self._calls(reply)
         message = {"role": "assistant", "content": reply.message.text or (None if calls or reply.refusal else "")}
         extras = present(
-            tool_calls=calls or None, refusal=reply.refusal or None, reasoning_content=thought(reply) or None
+            tool_calls=calls or None, refusal=reply.refusal or None, reasoning_content=reply.message.reasoning or None
         )
         choice = {"index": 0, "message": message | extras, "finish_reason": _FINISH[reply.stop], "logprobs": None}
         return {**self._head, "object": "chat.completion", "choices": [choice], **present(usage=_usage(reply.usage))}
@@ -65,12 +65,4 @@ class ChatWriter(Writer):
 
 
 def _usage(usage: Usage) -> Json | None:
-    if usage.total_tokens is None:
-        return None
-    details = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
-    return {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.total_tokens,
-        "prompt_tokens_details": details,
-    }
+    return openai_usage(usage, "prompt_tokens", "completion_tokens")

@@ -15,21 +15,34 @@ class Calls:
     def place(self, index: object, id: str, name: str, arguments: object) -> Draft:
         draft = self._without_index(id, name) if index is None else self._at_index(index, id, name)
         if draft is None or (name and _starts_another(draft, id, name, arguments)):
-            draft = self._open(index)
+            before, draft = draft or self._by_index.get(index), self._open(index)
+            if before and before.name == name and not (id and before.fragments):
+                draft.echoes = before
         if id and not draft.id:
             draft.id = id
             self._by_id[index, id] = self._by_id[None, id] = draft
         if name == draft.name != "":
             self._quirks.add("call name repeated")
         elif name and len(draft.name) < 1024:
-            draft.name += name
+            draft.name = name if name.startswith(draft.name) else draft.name + name
         self._by_index[index] = draft
         return draft
+
+    def finished(self) -> list[Draft]:
+        drafts = []
+        for draft in self.drafts:
+            if draft.echoes and not (draft.id or draft.fragments):
+                continue  # only the name came again
+            if draft.echoes and _is_empty(draft.echoes) and not _is_empty(draft):
+                raise ProtocolError("a call was opened twice, and may be one call or two")
+            drafts.append(draft)
+        return drafts
 
     def _at_index(self, index: object, id: str, name: str) -> Draft | None:
         draft = self._by_index.get(index)
         if draft is None:
-            return None if name else self._by_id.get((None, id))
+            known = self._by_id.get((None, id))
+            return known if known and (not name or (name == known.name and not known.fragments)) else None
         if not id or not draft.id or id == draft.id:
             return draft
         self._quirks.add("several ids at one index")
@@ -58,6 +71,10 @@ class Calls:
         return self.drafts[-1]
 
 
+def _is_empty(draft: Draft) -> bool:
+    return draft.fragments in ([], ["{}"])
+
+
 def _is_finished(draft: Draft) -> bool:
     return draft.fragments != ["{}"] and draft.is_whole()  # a lone {} may be a placeholder
 
@@ -68,5 +85,5 @@ def _starts_another(draft: Draft, id: str, name: str, arguments: object) -> bool
         return False
     if name != draft.name:
         return draft.is_whole()
-    opens = isinstance(arguments, dict) or (isinstance(arguments, str) and arguments.startswith("{"))
-    return opens and not id and _is_finished(draft) and arguments != draft.arguments(set())
+    opens = not arguments or isinstance(arguments, dict) or str(arguments).startswith("{")
+    return opens and not id and draft.is_whole() and arguments != draft.arguments(set())

@@ -12,6 +12,8 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
 class ChatReader(Reader):
+    ENDS_WITH_DONE = True
+
     def __init__(self, origin: str | None = None, cap: int | None = None) -> None:
         super().__init__(origin, cap)
         self._calls = Calls(self.quirks)
@@ -28,15 +30,26 @@ class ChatReader(Reader):
         if choice is None:
             raise ProtocolError("it has no choices")
         self._read_delta(choice["message"], whole=True)
+        self._read_finish(choice)
 
     def _read_event(self, event: Json, name: bytes, data: bytes) -> None:
-        if name == b"error":
-            raise from_document(event)
-        choice = self._choice(event)
-        if choice and (delta := choice.get("delta")):
+        if (choice := self._choice(event)) is None:
+            return
+        if delta := choice.get("delta"):
             if delta.get("tool_calls") and any(_has_object_arguments(call) for call in delta["tool_calls"]):
                 delta = (self._choice(loads_exact(data)) or choice)["delta"]  # the fast parser hides repeated keys
             self._read_delta(delta, whole=False)
+        elif choice.get("message") and not (any(self._text) or self._calls.drafts):  # a whole reply in one event
+            self._read_delta((self._choice(loads_exact(data)) or choice)["message"], whole=True)
+        if choice.get("finish_reason"):
+            self._read_finish(choice)
+
+    def _read_finish(self, choice: Json) -> None:
+        self._note_stop(choice.get("finish_reason"))
+        if choice.get("native_finish_reason") in ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS"):
+            self._note_stop("length")
+        if choice.get("usage"):  # Moonshot
+            self.usage = openai_usage(choice["usage"], "prompt_tokens", "completion_tokens")
 
     def _choice(self, document: Json) -> Json | None:
         if usage := document.get("usage") or ("x_groq" in document and (document["x_groq"] or {}).get("usage")):
@@ -49,12 +62,6 @@ class ChatReader(Reader):
                 continue
             if choice.get("error"):
                 raise from_document(choice)
-            if reason := choice.get("finish_reason"):
-                self._note_stop(reason)
-                if choice.get("usage") and not usage:  # Moonshot
-                    self.usage = openai_usage(choice["usage"], "prompt_tokens", "completion_tokens")
-                if choice.get("native_finish_reason") in ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS"):
-                    self._note_stop("length")
             return choice
         return None
 
@@ -117,6 +124,7 @@ class ChatReader(Reader):
             id, name, arguments = str(call.get("id") or ""), string(function.get("name")), function.get("arguments")
             if not (id or name or arguments or call.get("extra_content")):
                 continue
+            self._resume_calls()
             before = len(self._calls.drafts)
             if whole:
                 self._calls.drafts.append(draft := Draft(id, name))
@@ -143,7 +151,7 @@ class ChatReader(Reader):
             parts.append(Opaque({"extra_content": self._extra}))
         if text := mend("".join(self._text)):
             parts.append(Text(text))
-        return parts + [self._call(draft) for draft in self._calls.drafts]
+        return parts + [self._call(draft) for draft in self._calls.finished()]
 
 
 def _has_object_arguments(call: Json) -> bool:

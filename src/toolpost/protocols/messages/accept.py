@@ -31,6 +31,8 @@ class MessagesRequest(Request):
         options.stop = typed(body, "stop_sequences", list)
         options.format = output_format(typed(config, "format", dict) or typed(body, "output_format", dict))
         options.effort = self._effort(typed(config, "effort", str), typed(body, "thinking", dict) or {})
+        if self.messages[-1].role == "assistant":  # other protocols take it as a finished turn
+            self.dropped.add("prefill")
         if options.max_tokens == 0:
             raise RequestError("max_tokens of 0 cannot be translated to another protocol: it only warms a cache.")
 
@@ -78,10 +80,12 @@ class MessagesRequest(Request):
             return [Text(string(block["text"]))]
         if kind == "tool_use":
             name = self.name(ClientTool(string(block["name"])))
-            return [ToolCall(string(block["id"]), name, source(block.get("input") or {}))]
+            return [ToolCall(envelope.unwrap_id(string(block["id"])), name, source(block.get("input") or {}))]
         if kind == "tool_result":
             failed = bool(block.get("is_error")) or block.get("status") == "failed"
-            return [result(block["tool_use_id"], self._content(block.get("content")), failed)]
+            return [
+                result(envelope.unwrap_id(string(block["tool_use_id"])), self._content(block.get("content")), failed)
+            ]
         if kind in ("thinking", "redacted_thinking"):
             if not (carried := envelope.carrier(block.get("signature") or block.get("data"))):
                 self.dropped.add("foreign_reasoning")

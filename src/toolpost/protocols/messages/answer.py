@@ -5,7 +5,7 @@ from msgspec import Raw
 from toolpost.jsontext import Json
 from toolpost.messages import NO_USAGE, Reply, ToolCall, Usage
 from toolpost.protocols import envelope, sse
-from toolpost.protocols.answering import Writer, new_id, thought
+from toolpost.protocols.answering import Writer, new_id
 from toolpost.protocols.failures import ProviderError
 from toolpost.protocols.reading import Piece
 
@@ -30,7 +30,7 @@ class MessagesWriter(Writer):
     def whole(self, reply: Reply) -> Json:
         content: list[Json] = []
         if sealed := envelope.seal(reply.message):
-            content.append({"type": "thinking", "thinking": thought(reply), "signature": sealed})
+            content.append({"type": "thinking", "thinking": reply.message.reasoning, "signature": sealed})
         if text := reply.message.text + reply.refusal:
             content.append({"type": "text", "text": text})
         content += [self._call(call, Raw(call.arguments)) for call in reply.message.calls]
@@ -79,7 +79,12 @@ class MessagesWriter(Writer):
         return {**head, "content": content, "stop_reason": stop, "stop_sequence": None, "usage": _usage(usage)}
 
     def _call(self, call: ToolCall, given: object) -> Json:
-        return {"type": "tool_use", "id": call.id, "name": self.request.client_tool(call.name).name, "input": given}
+        return {
+            "type": "tool_use",
+            "id": envelope.wrap_id(call.id),
+            "name": self.request.client_tool(call.name).name,
+            "input": given,
+        }
 
     def _begin(self, block: Json) -> bytes:
         closing = self._close()

@@ -48,11 +48,6 @@ class MessagesReader(Reader):
         elif kind == "message_stop":
             self.raw_stop = self.raw_stop or self._opening_stop
             self.ended = True
-        elif kind == "error" or event.get("error"):
-            raise from_document(event)
-
-    def _read_done(self) -> None:
-        """Some gateways add Chat's sentinel. It is no ending in this protocol."""
 
     def _read_message(self, message: Json) -> None:
         for index, block in enumerate(message.get("content") or ()):
@@ -61,6 +56,12 @@ class MessagesReader(Reader):
         self._read_usage(message.get("usage"))
 
     def _open(self, index: object, start: Json) -> None:
+        self._resume_calls()
+        known = self._by_index.get(index)
+        unused = known and not known.draft.fragments and known.start.get("input") in (None, {}, start.get("input"))
+        if known and unused and known.draft.id == start.get("id") != "":  # the same opening again
+            known.start = start
+            return
         self._count_part()
         block = self._by_index[index] = _Block(start)
         self._blocks.append(block)
@@ -83,6 +84,7 @@ class MessagesReader(Reader):
         elif kind == "input_json_delta":
             if block.kind in ("text", "thinking"):
                 raise ProtocolError("arguments were sent to a block that is not a call")
+            self._resume_calls()
             self._add_arguments(block.draft, delta.get("partial_json"))
         elif kind == "thinking_delta":
             self._add_words(block, string(delta["thinking"]))

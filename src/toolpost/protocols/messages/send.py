@@ -1,5 +1,6 @@
 """Writing a Messages request."""
 
+from collections import Counter
 from typing import TypeGuard
 
 from msgspec import Raw
@@ -35,7 +36,8 @@ class MessagesTranscript(Transcript):
 
     def unsent(self, options: Options) -> list[str]:
         both = options.temperature is not None and options.top_p is not None
-        return ["top_p"] * both + ["reasoning_effort"] * (options.effort == "none")
+        too_hot = (options.temperature or 0) > 1
+        return ["temperature_above_1"] * too_hot + ["top_p"] * both + ["reasoning_effort"] * (options.effort == "none")
 
     def body(self, options: Options) -> Json:
         system, form = self.system, options.format
@@ -122,17 +124,33 @@ def _input(call: ToolCall) -> object:
 
 def _tool(tool: ToolSpec) -> Json:
     schema = tool.schema
-    if any(word in schema for word in _COMBINATORS):  # refused at the root, so this copy lists all their properties
-        properties: Json = {}
-        for branch in (*(branch for word in _COMBINATORS for branch in schema.get(word, ())), schema):
-            properties |= _resolved(branch, schema).get("properties", {})
-        schema = {key: value for key, value in schema.items() if key not in _COMBINATORS} | {"properties": properties}
+    if any(word in schema for word in _COMBINATORS):
+        schema = _flattened(schema)
     return present(
         name=tool.name,
         description=tool.description or None,
         input_schema=object_schema(schema),
         strict=tool.strict or None,
     )
+
+
+def _flattened(schema: Json) -> Json:
+    """Combinators are refused at the root. This copy allows all that the original does, and a little more."""
+    flat = {key: value for key, value in schema.items() if key not in _COMBINATORS}
+    forms: dict[str, list[object]] = {}
+    required = list(schema.get("required", ()))
+    for word in _COMBINATORS:
+        branches = [_resolved(branch, schema) for branch in schema.get(word, ())]
+        for branch in branches:
+            for name, form in branch.get("properties", {}).items():
+                forms.setdefault(name, []).append(form)
+        needs = Counter(name for branch in branches for name in branch.get("required", ()))
+        required += [name for name, count in needs.items() if word == "allOf" or count == len(branches)]
+    properties = {
+        name: same[0] if same.count(same[0]) == len(same) else {"anyOf": same} for name, same in forms.items()
+    }
+    flat["properties"] = properties | schema.get("properties", {})
+    return flat | present(required=list(dict.fromkeys(required)) or None)
 
 
 def _resolved(branch: object, root: Json) -> Json:

@@ -6,7 +6,7 @@ from toolpost.jsontext import Json, loads
 from toolpost.messages import Reply, ToolCall, Usage
 from toolpost.protocols import envelope, sse
 from toolpost.protocols.accepting import Request
-from toolpost.protocols.answering import Writer, freeform_input, new_id, thought
+from toolpost.protocols.answering import Writer, freeform_input, new_id, openai_usage
 from toolpost.protocols.failures import ProviderError
 from toolpost.protocols.reading import Piece
 from toolpost.protocols.sending import present
@@ -36,7 +36,7 @@ class ResponsesWriter(Writer):
 
     def whole(self, reply: Reply) -> Json:
         if sealed := envelope.seal(reply.message):
-            self._output.append(_item("reasoning", new_id("rs_"), thought(reply), sealed))
+            self._output.append(_item("reasoning", new_id("rs_"), reply.message.reasoning, sealed))
         for kind, words in (("text", reply.message.text), ("refusal", reply.refusal)):
             if words:
                 self._output.append(_item(kind, new_id("msg_"), words))
@@ -163,13 +163,5 @@ def _item(kind: str, id: str, words: str, sealed: str | None = None) -> Json:
 
 
 def _usage(usage: Usage) -> Json | None:
-    if usage.total_tokens is None:
-        return None
-    details = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
-    return {
-        "input_tokens": usage.input_tokens,
-        "output_tokens": usage.output_tokens,
-        "total_tokens": usage.total_tokens,
-        "input_tokens_details": details,
-        "output_tokens_details": {"reasoning_tokens": 0},
-    }
+    counts = openai_usage(usage, "input_tokens", "output_tokens")
+    return counts and counts | {"output_tokens_details": {"reasoning_tokens": 0}}  # required, and not known

@@ -1,6 +1,8 @@
 """Reading a Responses reply."""
 
-from toolpost.jsontext import Json, is_json, loads, loads_exact, mend, source
+from msgspec.structs import replace
+
+from toolpost.jsontext import Json, StrictError, is_json, loads, loads_exact, loads_strict, mend, mend_json, source
 from toolpost.messages import Opaque, Part, Reasoning, Text, ToolCall
 from toolpost.protocols.failures import ProtocolError, from_document
 from toolpost.protocols.reading import Draft, Reader, openai_usage, string
@@ -22,6 +24,10 @@ class _Item:
         self.done = False
         self.words: list[str] = []
         self.draft = Draft()
+        self.closing = ""  # the arguments, as the event after their deltas gives them
+
+    def has_arguments(self) -> bool:
+        return bool(self.draft.fragments or self.closing or self.members.get("arguments"))
 
 
 class ResponsesReader(Reader):
@@ -46,7 +52,12 @@ class ResponsesReader(Reader):
         elif kind == "response.function_call_arguments.delta":
             self._add_arguments(self._item(event, "function_call").draft, event.get("delta"))
         elif kind == "response.output_item.added":
-            self._open(event, loads_exact(data)["item"])
+            members = loads_exact(data)["item"]
+            known = members.get("call_id") and self._find(event, members.get("id"), members["type"])
+            if not (known and all(known.members.get(key) == members.get(key) for key in ("id", "call_id"))):
+                self._open(event, members)
+        elif kind == "response.function_call_arguments.done":
+            self._item(event, "function_call").closing = string(event.get("arguments"))
         elif kind == "response.output_item.done":
             members = loads_exact(data)["item"]
             item = self._find(event, members.get("id") or members.get("call_id"), members["type"])
@@ -56,11 +67,6 @@ class ResponsesReader(Reader):
         elif kind in _TERMINAL:
             self._read_ending(loads_exact(data)["response"], kind.removeprefix("response."))
             self.ended = True
-        elif kind == "error" or event.get("error"):
-            raise from_document(event)
-
-    def _read_done(self) -> None:
-        """Some gateways add Chat's sentinel. It is no ending in this protocol."""
 
     def _open(self, event: Json, members: Json) -> _Item:
         self._count_part()
@@ -97,11 +103,22 @@ class ResponsesReader(Reader):
         final = [part for members in self._output for part in self._item_parts(_finished(members))]
         streamed_calls, final_calls = _calls(streamed), _calls(final)
         if not final or len(final_calls) < len(streamed_calls):  # Codex's server ends with an empty output
+            if any(
+                item.members["type"] == "function_call" and not item.done and not item.has_arguments()
+                for item in self._items
+            ):
+                self._note_stop("unfinished_call")
             return streamed
-        if any(not _agree(early, late) for early, late in zip(streamed_calls, final_calls, strict=False)):
-            raise ProtocolError("the streamed calls differ from those in the final response")
+        calls = iter([*map(_later_copy, streamed_calls, final_calls), *final_calls[len(streamed_calls) :]])
         sealed = iter([part for part in streamed if isinstance(part, Reasoning)])
-        return [_best(next(sealed, part), part) if isinstance(part, Reasoning) else part for part in final]
+        return [
+            next(calls)
+            if isinstance(part, ToolCall)
+            else _best(next(sealed, part), part)
+            if isinstance(part, Reasoning)
+            else part
+            for part in final
+        ]
 
     def _item_parts(self, item: _Item) -> list[Part]:
         members = item.members
@@ -132,18 +149,15 @@ class ResponsesReader(Reader):
         members = item.members
         if members.get("status") == "incomplete":
             self._note_stop("max_output_tokens")
+        elif item.done and members.get("status") == "in_progress" and not item.has_arguments():
+            self._note_stop("unfinished_call")
         stated = Draft(string(members.get("call_id")), string(members.get("name")), native)
         self._add_arguments(stated, members.get("arguments"))
         streamed = Draft(stated.id, stated.name, native)
         streamed.fragments = ([] if item.done else stated.fragments) + item.draft.fragments
-        call, from_deltas = self._call(stated), self._call(streamed)
-        if not item.done and not streamed.fragments and not self._output:
-            self._note_stop("unfinished_call")
-        if not (item.done and stated.fragments):
-            return from_deltas
-        if not _agree(from_deltas, call):
-            raise ProtocolError("a call's streamed arguments differ from its final ones")
-        return call
+        call = self._call(streamed)
+        call = _later_copy(call, replace(call, arguments=mend_json(item.closing)))
+        return _later_copy(call, self._call(stated)) if item.done else call
 
 
 def _finished(members: Json) -> _Item:
@@ -156,11 +170,19 @@ def _calls(parts: list[Part]) -> list[ToolCall]:
     return [part for part in parts if isinstance(part, ToolCall)]
 
 
-def _agree(early: ToolCall, late: ToolCall) -> bool:
-    """False only if both copies are whole and say different things."""
-    if early.arguments in (late.arguments, "{}") or not (is_json(early.arguments) and is_json(late.arguments)):
-        return early.name in ("", late.name)
-    return early.name in ("", late.name) and bool(loads(early.arguments) == loads(late.arguments))
+def _later_copy(early: ToolCall, late: ToolCall) -> ToolCall:
+    """A stream gives a call up to four times. A flaw in an early copy stands, since servers repair late ones."""
+    if early.name not in ("", late.name):
+        raise ProtocolError("two copies of one call differ")
+    if early.arguments in ("", "{}", late.arguments):
+        return late if late.arguments else replace(late, arguments=early.arguments)
+    try:
+        value = loads_strict(early.arguments)
+    except StrictError:
+        return replace(late, arguments=early.arguments)
+    if is_json(late.arguments) and value != loads_strict(late.arguments):
+        raise ProtocolError("two copies of one call differ")
+    return replace(late, arguments=late.arguments or early.arguments)
 
 
 def _best(done: Reasoning, final: Reasoning) -> Reasoning:
