@@ -32,6 +32,8 @@ _PATTERNS = [
     (("pass", "secret", "key", "token"), re.compile(rf"({_NAMES}\"\s?:\s?\")(?:[^\"\\]|\\.)++")),
     (("pass", "secret", "key", "token"), re.compile(rf"({_NAMES}(?:=|': ')|{_NAMES}\s?=\s?')[^\s&\"'\\,;]{{4,}}")),
 ]
+# Pydantic quotes a rejected value, shortened so that a secret in it can no longer be recognised.
+_QUOTED_INPUT = re.compile(r"input_value=.*, (?=input_type=)")
 
 
 class Masker:
@@ -80,7 +82,7 @@ class Masker:
 
     def traceback(self, error: BaseException) -> str:
         """A traceback as masked text. Handing a logger the exception itself would leak its chain."""
-        return printable(self("".join(traceback.format_exception(error))).rstrip(), keep="\n")
+        return printable(_QUOTED_INPUT.sub("", self("".join(traceback.format_exception(error)))).rstrip(), keep="\n")
 
 
 def strings_in(value: object) -> list[str]:

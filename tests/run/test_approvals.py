@@ -179,3 +179,17 @@ def test_a_conversation_cannot_go_past_a_waiting_run_until_it_is_cancelled(shop,
     assert agent.sync.resume(run.id).status == "cancelled"
     assert agent.sync.run("More", after=run).text == "Done."
     assert "cancelled" in provider.last.results[0]
+
+
+def test_scopes_that_were_withdrawn_while_waiting_stay_withdrawn(shop):
+    agent = shop.agent(scopes="refund")
+    run = agent.sync.resume(shop.waiting(agent, principal=CLERK).id, Principal("clerk"))
+    agent.sync.approve(run.pending[0].id, by="boss")
+    assert statuses(agent.sync.resume(run.id)) == ["refused"]
+
+
+def test_a_denied_read_stays_denied(shop, provider):
+    agent = shop.agent(effect="read", confirm=True)
+    run = agent.sync.deny(shop.waiting(agent).pending[0].id, by="boss")
+    provider.script(calls(REFUND), "Done.")
+    assert statuses(agent.sync.resume(run.id)) == ["denied", "denied"]

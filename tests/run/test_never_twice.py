@@ -1,17 +1,21 @@
 """Doubt, repeats and keys, on both databases."""
 
 import asyncio
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
 
-from support.provider import Raw
+from support.provider import Raw, error
 from support.shop import LOOKUP, REFUND, by_order, fail, statuses
 from support.system import eventually
 from support.wire import calls
 from toolpost import Agent, ConflictError, Limits, Principal, ToolError, tool
+from toolpost.journal import log
+from toolpost.machine import events
 from toolpost.run import review
 
 
@@ -257,3 +261,49 @@ def test_tool_costs_are_kept_apart_and_repeats_are_free(shop):
         Decimal("0.3"),
         None,
     )
+
+
+def test_the_same_write_on_another_branch_of_a_conversation_asks_too(shop, provider):
+    agent = shop.agent(confirm=False)
+    provider.script(error(500), calls(REFUND), "Done.", calls(REFUND))
+    failed = agent.sync.run("Refund")
+    agent.sync.run("Try again", after=failed)
+    assert [run.status for run in (agent.sync.run("Once more", after=failed), agent.sync.resume(failed.id))] == [
+        "waiting"
+    ] * 2
+    assert len(shop.paid) == 1
+
+
+@pytest.mark.parametrize("key", [lambda ctx: object(), lambda ctx: "\ud800"])
+def test_a_key_that_cannot_be_compared_refuses_the_call(shop, provider, key):
+    provider.script(calls(REFUND), "Done.")
+    assert (statuses(shop.agent(key=key, confirm=False).sync.run("Go")), shop.paid) == (["refused"], [])
+
+
+def test_a_cancel_ends_a_slow_hook_and_a_slow_reconcile_still_settles(shop, provider):
+    other, checks, known = shop.agent(), [], []
+
+    def check(ctx):
+        checks.append(other.sync.cancel(ctx.run_id))
+        time.sleep(30)
+
+    provider.script(calls(REFUND))
+    assert (shop.agent(check=check).sync.run("Go").status, len(checks)) == ("cancelled", 1)
+    agent = shop.agent(fail, reconcile=lambda ctx: (time.sleep(1.5) or True) if known else sys.exit())
+    run = agent.sync.cancel(shop.approved(agent).id)
+    known.append(True)
+    assert statuses(agent.sync.resume(run.id)) == ["done"]
+
+
+def test_the_model_is_sent_what_the_journal_holds_after_a_conflict(shop, provider):
+    checks = []
+
+    def check(ctx):
+        checks.append(ctx)
+        if len(checks) == 1:  # something else is appended while the first check fails
+            agent._database.write_now(lambda t: log.amend(t, ctx.run_id, lambda _: [events.Charged(ctx.call_id, 1)], 0))
+        return len(checks) > 1
+
+    provider.script(calls(REFUND), "Done.")
+    agent = shop.agent(check=check, confirm=False)
+    assert (agent.sync.run("Go").calls[0].result, provider.last.results) == ("paid", ["paid"])

@@ -40,8 +40,8 @@ def test_a_planted_secret_appears_nowhere(provider, caplog):
         return {"n": f"{SECRET} {'and more ' * 20}"}
 
     @tool(effect="read")
-    def invalid():
-        return Shape(n=f"{SECRET} {'and more ' * 20}")
+    def invalid(token: str = SECRET):
+        return Shape(n=f"{'x' * 13} {SECRET} {'and more ' * 20}")
 
     @tool(effect="read", check=hook)
     def guarded(): ...

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from typing_extensions import TypedDict
 
 from support.wire import calls
-from toolpost import Agent, Context, Limits, Tool, ToolError, UsageError, tool
+from toolpost import Agent, Context, Image, Limits, Tool, ToolError, UsageError, tool
 
 
 class Speed(enum.Enum):
@@ -247,6 +247,7 @@ class Row(TypedDict):
         (list[Public], [{"id": 1, "salary": 9}], '[{"id":1}]'),
         (Row | None, {"id": 1, "salary": 9}, '{"id":1}'),
         (Address, {"city": "杭州", "salary": 9}, '{"city":"杭州","floor":0}'),
+        (tuple[Public, Image], ({"id": 1, "salary": 9}, Image("https://example.com/a")), '{"id":1}'),
         (Public, {"salary": 9}, "The tool failed."),
         (
             dict,

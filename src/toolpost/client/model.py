@@ -1,6 +1,7 @@
 """A model, and where and how to reach it."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 from urllib.parse import urlsplit, urlunsplit
@@ -14,6 +15,8 @@ from toolpost.jsontext import digest, dumps
 from toolpost.messages import ProtocolName
 from toolpost.protocols.registry import PROTOCOLS
 from toolpost.protocols.sending import present
+
+_SECRET_NAME = re.compile(r"key|auth|token|secret|pass|cookie|_pat$", re.IGNORECASE)
 
 
 class Model:
@@ -121,5 +124,5 @@ def endpoint_url(base_url: str, protocol: ProtocolName) -> str:
 def secrets_of(key: str, headers: Mapping[str, str], url: str) -> list[str]:
     """An endpoint's credentials. Placeholders such as "EMPTY" are too short to mask without harming other text."""
     pairs = [*headers.items(), *(pair.partition("=")[::2] for pair in urlsplit(url).query.split("&"))]
-    named = [value for name, value in pairs if any(word in name.lower() for word in ("key", "auth", "token", "secret"))]
+    named = [value for name, value in pairs if _SECRET_NAME.search(name)]
     return [value for value in (key, *(value.rpartition(" ")[2] for value in named)) if len(value) >= 8]

@@ -10,7 +10,7 @@ from toolpost.journal.database import Transaction
 from toolpost.jsontext import source
 from toolpost.machine import events as ev
 from toolpost.machine.decide import due
-from toolpost.machine.state import OPEN, CallState, Changes, State, fold, run_of
+from toolpost.machine.state import OPEN, UNFINISHED, CallState, Changes, State, fold, run_of
 from toolpost.machine.views import hider, shown_arguments
 from toolpost.money import plain
 from toolpost.redact import Masker, printable
@@ -70,6 +70,17 @@ def earlier_turns(
     while after := state.opened.after:
         turns.append(state := loaded.get(after) or loaded.setdefault(after, load(transaction, *after)))
     return turns[::-1]
+
+
+def other_turns(transaction: Transaction, first: str, own: str) -> list[State]:
+    """Every other run of the conversation that began with `first`, on any of its branches."""
+    sql = """
+        WITH RECURSIVE turns AS (
+            SELECT id FROM toolpost_runs WHERE id = ?
+            UNION ALL SELECT later.id FROM toolpost_runs later JOIN turns ON later.after_run = turns.id
+        ) SELECT id FROM turns WHERE id <> ? ORDER BY id
+    """
+    return [load(transaction, id) for (id,) in transaction.execute(sql, (first, own)).fetchall()]
 
 
 def hider_of(transaction: Transaction, state: State) -> Masker:
@@ -241,10 +252,11 @@ def _write_claim(transaction: Transaction, state: State, call: CallState, starti
     if call.status not in (*OPEN, "done"):
         transaction.execute("DELETE FROM toolpost_keys WHERE key = ? AND call_id = ?", (call.key, call.id))
         return
+    result = call.result and hider(state).known(call.result)
     held = transaction.execute(
         "INSERT INTO toolpost_keys VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE"
         " SET status = excluded.status, result = excluded.result WHERE toolpost_keys.call_id = excluded.call_id",
-        (call.key, call.id, state.opened.principal, call.status, source(shown_arguments(call)), source(call.result)),
+        (call.key, call.id, state.opened.principal, call.status, source(shown_arguments(call)), source(result)),
     ).rowcount
     if starting and not held:
         raise MovedError
@@ -265,6 +277,6 @@ def _write_request(transaction: Transaction, state: State, number: int) -> None:
 
 def check_room(transaction: Transaction, principal: str, most: int) -> None:
     """Call after `create`, so that a repeated key is answered even at the limit."""
-    sql = "SELECT count(*) FROM toolpost_runs WHERE principal = ? AND status IN ('running', 'waiting', 'in_doubt')"
+    sql = f"SELECT count(*) FROM toolpost_runs WHERE principal = ? AND status IN {UNFINISHED}"
     if transaction.execute(sql, (principal,)).fetchone()[0] > most:
         raise CrowdedError(f"{principal} has {most} unfinished runs, which is the limit. Decide or cancel some first.")

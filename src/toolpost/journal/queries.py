@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from toolpost.journal.database import Transaction, marks
 from toolpost.jsontext import Json
+from toolpost.machine.state import UNFINISHED
 from toolpost.machine.views import timestamp
 
 GROUPINGS = ("day", "model", "tool", "principal")
@@ -74,7 +75,7 @@ def pending(
 
 def unfinished(transaction: Transaction, agent: str) -> dict[str, tuple[int, float]]:
     """For each unfinished status: how many runs, and the seconds since the stalest one changed."""
-    where = "status IN ('running', 'waiting', 'in_doubt') AND agent = ?"
+    where = f"status IN {UNFINISHED} AND agent = ?"
     sql = f"SELECT status, count(*), clock() - min(updated) FROM toolpost_runs WHERE {where} GROUP BY status"
     return {status: (count, age) for status, count, age in transaction.execute(sql, (agent,)).fetchall()}
 

@@ -10,12 +10,11 @@ from toolpost.messages import NO_USAGE, Usage
 from toolpost.money import plain
 from toolpost.redact import MASK, Masker, strings_in
 
-_NOTHING_HIDDEN = Masker()
+NOTHING_HIDDEN = Masker()
 
 
 def real_arguments(call: CallState) -> Json:
-    arguments = loads(call.arguments)
-    return arguments if isinstance(arguments, dict) else {}
+    return loads(call.arguments)  # type: ignore[no-any-return]
 
 
 def shown_arguments(call: CallState) -> Json:
@@ -29,21 +28,18 @@ def shown_arguments(call: CallState) -> Json:
     }
 
 
-def sensitive_values(*states: State) -> list[str]:
-    return [
+def hider(*states: State) -> Masker:
+    """Masks sensitive arguments where a prompt, a result or an answer repeats them."""
+    values = [
         text
         for state in states
         for call in state.calls.values()
-        if call.offer
+        if call.offer and call.offer.sensitive
+        for arguments in (real_arguments(call), loads(call.given))
         for name in call.offer.sensitive
-        for text in strings_in(real_arguments(call).get(name))
+        for text in strings_in(arguments.get(name))
     ]
-
-
-def hider(*states: State) -> Masker:
-    """Masks sensitive arguments where a prompt, a result or an answer repeats them."""
-    values = sensitive_values(*states)
-    return Masker(values) if values else _NOTHING_HIDDEN
+    return Masker(values) if values else NOTHING_HIDDEN
 
 
 def usage_of(state: State) -> Usage:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import Any
 
 from mcp import types
@@ -88,7 +89,9 @@ def _tools(address: Address, allow: Allowed, prefix: str, label: str) -> list[To
         if isinstance(allow, Mapping)
         else {name: {} for name in ([allow] if isinstance(allow, str) else allow)}
     )
-    secrets = secrets_of("", address.env | address.headers, address.url or "")
+    words = [word for argument in address.args for word in argument.split("=", 1)]
+    flags = {flag: value for flag, value in pairwise(words) if flag.startswith("-")}
+    secrets = secrets_of("", address.env | address.headers | flags, address.url or "")
     connection = Connection(address)
     try:
         offered = {tool.name: tool for tool in block_on(connection.list_tools())}

@@ -49,6 +49,7 @@ class Asker:
             channel = self._channels.get(place) or self._channels.setdefault(place, Channel(model))
             session.record(ev.Requested(model.name, place))
             if not await session.commit():
+                self._start_afresh()  # results that were not yet written are decided again
                 return None
             try:
                 await self._request(channel, messages)
@@ -94,9 +95,12 @@ class Asker:
         session.record(ev.Unanswered(number, problem, channel.spent, currency_of(channel.model), forget), fact=True)
         logger.log(logging.WARNING if forget else logging.INFO, "%s: %s", session.state.id, printable(problem))
         if forget:
-            self._channels, self._taken = {}, -1
+            self._start_afresh()
         if self._shown and session.emit:
             session.emit(Delta("discard"))
+
+    def _start_afresh(self) -> None:
+        self._channels, self._taken = {}, -1
 
     def _show(self, pieces: list[Piece]) -> None:
         if emit := self._session.emit:

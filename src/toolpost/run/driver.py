@@ -22,7 +22,7 @@ from toolpost.run.asking import Asker
 from toolpost.run.executing import Executor
 from toolpost.run.records import load_for
 from toolpost.run.review import Reviewer
-from toolpost.run.session import Session, WaitEndedError
+from toolpost.run.session import Session, WaitEndedError, logger
 from toolpost.run.setup import Setup
 from toolpost.tools.context import Principal
 from toolpost.tools.schema import InvalidError
@@ -39,7 +39,10 @@ async def drive(session: Session) -> None:
     asker, reviewer = Asker(session), Reviewer(session)
     executor = Executor(session, reviewer)
     while True:
-        session.interrupted = False
+        if session.interrupted:  # the run was cancelled or taken over, which only a write can show
+            session.interrupted = False
+            session.record(ev.Paused())
+            await session.commit()
         step = decide(session.state, time.time())
         with suppress(WaitEndedError):
             match step:
@@ -53,13 +56,19 @@ async def drive(session: Session) -> None:
                     await reviewer.review(call)
                 case steps.Execute(calls) if not session.leaving:
                     await executor.execute(calls)
-                case steps.Reconcile(call) if not session.leaving and await executor.reconcile(call):
-                    pass
-                case _:
-                    if not session.state.ended:
-                        session.record(ev.Paused())
-                    if await session.commit(release=True):
+                case steps.Reconcile(call) if not session.leaving:
+                    if not await executor.reconcile(call) and await _rest(session):
                         return
+                case _:
+                    if await _rest(session):
+                        return
+
+
+async def _rest(session: Session) -> bool:
+    """Let go, unless someone has appended meanwhile."""
+    if not session.state.ended:
+        session.record(ev.Paused())
+    return await session.commit(release=True)
 
 
 def _judge(session: Session) -> list[ev.Event]:
@@ -125,6 +134,8 @@ async def resume(
         if epoch == 0:
             return
         if epoch is not None:
+            if state.opened.own_deps and session.deps is setup.deps:
+                logger.warning("%s was started with its own deps, and is resumed with the agent's.", run_id)
             with trace.run(state) as span:
                 resumed = ev.Resumed(limits, tuple(sorted(principal.scopes)) if principal else None, span.id())
                 if await _drive_held(session, state, earlier, epoch, span, resumed):
@@ -151,7 +162,7 @@ def _take(
     if state.opened.agent != setup.name:
         raise UnavailableError(f"{run_id} belongs to the agent {state.opened.agent!r}, not {setup.name!r}.")
     earlier = log.earlier_turns(transaction, state)
-    if not _has_work(state, setup, limits, worker):
+    if not _has_work(state, setup, principal, limits, worker):
         return state, earlier, 0
     needed = state.offers.keys() if worker else {call.tool for call in state.open_calls if call.offer}
     if missing := needed - setup.tools.keys():
@@ -159,13 +170,16 @@ def _take(
     return state, earlier, log.acquire(transaction, run_id, keeper.LEASE_SECONDS)
 
 
-def _has_work(state: State, setup: Setup, limits: Limits | None, worker: bool) -> bool:
+def _has_work(state: State, setup: Setup, principal: Principal | None, limits: Limits | None, worker: bool) -> bool:
     if worker:
         return (when := steps.due(state)) is not None and when <= time.time()
     if state.status == "failed" or (limits and state.status in ("stopped", "waiting")):
         return True
-    state.clock = time.time()  # time with no driver does not count
-    step = decide(state, state.clock)
+    if principal and principal.scopes != set(state.scopes) and state.status in UNFINISHED:
+        return True
+    now = time.time()
+    state.clock = now  # as Resumed would set it: time with no driver does not count
+    step = decide(state, now)
     if isinstance(step, steps.Reconcile):
         return step.call.tool in setup.tools and setup.tools[step.call.tool]._reconcile is not None
     return not isinstance(step, steps.Rest)

@@ -14,13 +14,14 @@ from toolpost.journal.database import Transaction
 from toolpost.machine import events as ev
 from toolpost.machine.decisions import DID_NOT_HAPPEN, HAPPENED
 from toolpost.machine.state import CallState, State
+from toolpost.messages import Image
 from toolpost.run import trace
 from toolpost.run.review import Reviewer
 from toolpost.run.session import Session, WaitEndedError, logger
 from toolpost.tools.arguments import Arguments
 from toolpost.tools.attempt import Attempt, DoubtError, Outcome, call_hook
 from toolpost.tools.context import Context
-from toolpost.tools.results import render, without_input
+from toolpost.tools.results import render
 from toolpost.tools.tool import Tool
 
 _RETRY_SECONDS = 0.25  # times the attempts so far
@@ -70,6 +71,7 @@ class Executor:
                     await session.wait(read.attempt.over, read.context.deadline - time.time())
                 except WaitEndedError:
                     if session.leaving or session.interrupted:
+                        session.record(*session.charges(read.context), fact=True)
                         return  # they run again if the run is resumed
                 outcome = read.attempt.leave(None)
                 if outcome is None:
@@ -131,10 +133,8 @@ class Executor:
             logger.error("%s: %s", call.id, state.calls[call.id].note)
 
     def _events(self, running: _Running, outcome: Outcome | None, attempts: int) -> list[ev.Event]:
-        charges = running.context._charges
-        charged: list[ev.Event] = [ev.Charged(running.call.id, charges.pop(0)) for _ in range(len(charges))]
         event = self._verdict(running.call, running.tool, outcome, attempts)
-        return charged + ([event] if event else [])
+        return self._session.charges(running.context) + ([event] if event else [])
 
     def _verdict(self, call: CallState, tool: Tool, outcome: Outcome | None, attempts: int) -> ev.Event | None:
         """None leaves an idempotent call running, so that it is tried again."""
@@ -162,11 +162,16 @@ class Executor:
         try:
             text, images = render(value, tool._signature.returns)
         except Exception as error:
-            self._session.log_error(f"The result of {tool.name} cannot be serialised", without_input(error))
+            self._session.log_error(f"The result of {tool.name} cannot be serialised", error)
             if tool.effect == "read":
                 return ev.Finished(call.id, "failed", "The tool failed.")
             return ev.Finished(call.id, "done", "This call happened, but its result cannot be shown.")
-        return ev.Finished(call.id, "done", self._session.for_model(text), images)
+        return ev.Finished(
+            call.id,
+            "done",
+            self._session.for_model(text),
+            tuple([Image(self._session.mask.known(i.url)) for i in images]),
+        )
 
     async def reconcile(self, call: CallState) -> bool:
         """Whether the call is now settled, or the run has moved."""
@@ -188,6 +193,7 @@ class Executor:
         except Exception as error:
             session.log_error(f"The reconcile hook of {tool.name} raised", error)
             return False
+        session.record(*session.charges(context), fact=True)
         if found is True or (found and isinstance(found, dict | BaseModel)) or dataclasses.is_dataclass(found):
             result = HAPPENED if found is True else self._result(call, tool, found).result
             session.record(ev.Settled(call.id, True, "reconcile", result))

@@ -39,7 +39,8 @@ def principal_of(value: object) -> Principal | None:
 
 
 def _id_of(principal: Principal | None) -> str | None:
-    return principal.id if principal_of(principal) and principal else None
+    checked = principal_of(principal)
+    return checked.id if checked else None
 
 
 class Records(Generic[OutputT]):
@@ -81,7 +82,7 @@ class Records(Generic[OutputT]):
 
     async def settle(self, call_id: str, *, happened: bool, result: Any = None, by: Principal | str) -> Run[OutputT]:
         """Say what became of a call in doubt. If it happened, `result` is what the model is told."""
-        from toolpost.tools.results import capped, render
+        from toolpost.tools.results import capped, render  # it loads pydantic, which other decisions do without
 
         if not isinstance(happened, bool):
             raise UsageError("happened must be True or False.")

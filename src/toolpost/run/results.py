@@ -91,7 +91,7 @@ class Run(Generic[OutputT]):
 
     @cached_property
     def calls(self) -> list[Call]:
-        hide = views.hider(self._state)
+        hide = views.hider(*self._earlier, self._state)
         return [call_view(self._state, call, hide) for call in self._state.calls.values()]
 
     @cached_property

@@ -3,8 +3,9 @@
 import asyncio
 import time
 from copy import deepcopy
-from functools import cached_property
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from toolpost.errors import ToolError
 from toolpost.journal import log
@@ -35,6 +36,7 @@ class VerdictError(Exception):
 class Reviewer:
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._elsewhere: dict[str, CallState] | None = None
         self._fresh: dict[str, tuple[ev.Admitted, Arguments]] = {}  # checked, with nothing having happened since
 
     async def review(self, call: CallState) -> None:
@@ -122,8 +124,9 @@ class Reviewer:
     async def _hook(self, tool: Tool, hook: Hook, call: CallState, arguments: Arguments) -> Any:
         """A hook that raises or hangs denies. It gets a copy, so it cannot alter what is approved or run."""
         session = self._session
+        context = session.context(call, {}, tool._timeout)
         try:
-            context = session.context(call, deepcopy(arguments.values), tool._timeout)
+            context.arguments.update(deepcopy(arguments.values))
             return await session.wait(call_hook(hook, context), min(tool._timeout, session.seconds_left()))
         except ToolError as error:
             raise VerdictError(f"Not run: {error}") from None
@@ -131,19 +134,21 @@ class Reviewer:
             if session.was_cut_short():
                 raise
             logger.error("A hook of %s gave no answer in %g seconds (%s)", tool.name, tool._timeout, call.id)
-        except (Exception, SystemExit) as error:
+        except Exception as error:
             session.log_error(f"A hook of {tool.name} raised", error)
+        finally:
+            session.record(*session.charges(context), fact=True)
         raise VerdictError(_FORBIDDEN)
 
     async def _admit(self, tool: Tool, call: CallState, arguments: Arguments) -> ev.Admitted:
         admitted = ev.Admitted(call.id, approver=tool._approver)
         try:
-            shown = source(arguments.shown)
+            shown = source(self._session.mask.deep(arguments.shown))
             admitted.arguments = None if shown == source(loads(call.given)) else shown
             admitted.source = arguments.with_defaults() or (call.admitted.source if call.admitted else None)
             if tool.effect != "read" or tool._confirm:
                 admitted.digest = arguments.digest(call.id)
-            if tool._detects_repeats:
+            if tool._detects_repeats or (tool.effect == "read" and tool._confirm):
                 admitted.identity = call.admitted.identity if call.admitted else arguments.identity()
         except Exception as error:
             self._session.log_error(f"The arguments of {tool.name} cannot be journaled", error)
@@ -153,7 +158,8 @@ class Reviewer:
         admitted.twin = await self._find_repeat(call, admitted.identity, admitted.key)
         if admitted.twin:
             return admitted
-        if admitted.identity and not admitted.key and (earlier := self._done_in_earlier_turns.get(admitted.identity)):
+        keyless = tool._detects_repeats and not admitted.key
+        if keyless and (earlier := (await self._done_in_other_turns()).get(admitted.identity or "")):
             admitted.earlier = earlier.id
             admitted.note = f"The same call was done earlier in this conversation ({earlier.id}): {earlier.result}"[
                 :500
@@ -168,18 +174,21 @@ class Reviewer:
 
     async def _key(self, tool: Tool, hook: Hook, call: CallState, arguments: Arguments) -> str | None:
         key = await self._hook(tool, hook, call, arguments)
-        return None if key is None else digest(tool.name, canonical(key))
+        try:
+            to_jsonable_python(key)  # an arbitrary object would be a new key every time
+            return None if key is None else digest(tool.name, canonical(key))
+        except (ValueError, TypeError):
+            logger.error("The key of %s must be a JSON-like value, not this %s.", tool.name, type(key).__name__)
+            raise VerdictError(_FORBIDDEN) from None
 
-    @cached_property
-    def _done_in_earlier_turns(self) -> dict[str, CallState]:
-        turns = self._session.earlier
-        return {
-            action: call
-            for turn in turns
-            for action, calls in turn.actions.items()
-            for call in calls
-            if call.status == "done"
-        }
+    async def _done_in_other_turns(self) -> dict[str, CallState]:
+        if self._elsewhere is None:
+            session = self._session
+            first = (*session.earlier, session.state)[0].id
+            turns = await session.setup.database.read(lambda t: log.other_turns(t, first, session.state.id))
+            found = ((action, call) for turn in turns for action, calls in turn.actions.items() for call in calls)
+            self._elsewhere = {action: call for action, call in found if call.status == "done"}
+        return self._elsewhere
 
     async def _find_repeat(self, call: CallState, identity: str | None, key: str | None) -> bool:
         """Raise for a repeat. True if it may turn out to be one, when a call before it has finished."""
@@ -188,9 +197,9 @@ class Reviewer:
             for earlier in actions.get(action, ()):
                 if earlier is call:
                     break
-                if earlier.status in OPEN:
+                if earlier.status in OPEN and call.effect != "read":
                     return True
-                if earlier.status == "done" and not earlier.repeat_of:
+                if earlier.status == "done" and not earlier.repeat_of and call.effect != "read":
                     raise _repeat(earlier.id, shown_arguments(earlier), earlier.result)
                 if earlier.status == "denied" and action == identity:
                     raise VerdictError(f"Already denied in this run. {earlier.result}", "denied", earlier.id)

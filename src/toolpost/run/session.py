@@ -15,7 +15,7 @@ from toolpost.jsontext import mend
 from toolpost.machine import events as ev
 from toolpost.machine.decide import seconds_left
 from toolpost.machine.state import CallState, State
-from toolpost.machine.views import hider, sensitive_values
+from toolpost.machine.views import NOTHING_HIDDEN, hider
 from toolpost.redact import Masker, printable
 from toolpost.run.results import Delta, call_view
 from toolpost.run.setup import Setup
@@ -53,8 +53,16 @@ class Session:
 
     def hold(self, state: State, earlier: list[State], epoch: int) -> None:
         self.state, self.earlier, self._epoch, self._unwritten = state, earlier, epoch, []
+        self._has_sensitive = any(offer.sensitive for offer in state.opened.tools)
         loop = asyncio.get_running_loop()
-        self.setup.keeper.hold(state.id, epoch, lambda: call_on(loop, self.interrupt))
+        self.setup.keeper.hold(state.id, epoch, lambda: call_on(loop, self._alert))
+
+    def _alert(self) -> None:
+        if not self.state.cancelled:  # a cancelled run may still reconcile its call in doubt
+            self.interrupt()
+
+    def hider(self) -> Masker:
+        return hider(*self.earlier, self.state) if self._has_sensitive else NOTHING_HIDDEN
 
     def record(self, *events: ev.Event, fact: bool = False) -> None:
         """Fold events in. If someone else appends first, facts are kept, and all else is decided again."""
@@ -106,7 +114,7 @@ class Session:
                 what = event.outcome if isinstance(event, ev.Finished) else type(event).__name__.lower()
                 logger.info("%s %s for %s: %s", call.id, printable(call.tool[:64]), self.state.opened.principal, what)
             if self.emit:
-                view = call_view(self.state, call, hider(self.state))
+                view = call_view(self.state, call, self.hider())
                 if call.id not in self._announced:
                     self._announced.add(call.id)
                     self.emit(Delta("call", call=view))
@@ -148,7 +156,7 @@ class Session:
 
         def report(text: str) -> None:
             if emit and call.status == "running":
-                hide = hider(state)
+                hide = self.hider()
                 emit(Delta("progress", hide.known(self.mask(text)), call_view(state, call, hide)))
 
         return Context(
@@ -161,10 +169,14 @@ class Session:
             _report=lambda text: report(text) if asyncio._get_running_loop() is loop else call_on(loop, report, text),
         )
 
+    def charges(self, context: Context) -> list[ev.Event]:
+        """What has been charged to a context since the last look."""
+        return [ev.Charged(context.call_id, context._charges.pop(0)) for _ in range(len(context._charges))]
+
     def for_model(self, text: str) -> str:
         return capped(self.mask(mend(text)), self.state.limits.result_bytes)
 
     def log_error(self, what: str, error: BaseException) -> None:
         """The traceback is for the developer. The model never sees it."""
-        text = Masker(sensitive_values(self.state)).known(self.mask.traceback(error))
+        text = self.hider().known(self.mask.traceback(error))
         logger.error("%s (%s)\n%s", what, self.state.id, text)

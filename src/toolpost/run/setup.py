@@ -17,7 +17,7 @@ from toolpost.jsontext import mend
 from toolpost.machine import events as ev
 from toolpost.machine.limits import Limits
 from toolpost.machine.state import State
-from toolpost.messages import NO_USAGE, Image, Message, Part, Text, ToolResult, ToolSpec
+from toolpost.messages import NO_USAGE, Image, Message, Part, Text, ToolSpec
 from toolpost.protocols.history import RequestError, repaired
 from toolpost.redact import Masker
 from toolpost.run.output import Output
@@ -167,10 +167,10 @@ def _imported(history: Iterable[Message | Mapping[str, Any]]) -> list[Message]:
 
 
 def _masked(message: Message, mask: Masker) -> Message:
-    parts: list[Part] = [
-        msgspec.structs.replace(part, text=mask.known(part.text)) if isinstance(part, Text | ToolResult) else part
-        for part in message.parts
-    ]
+    parts: list[Part] = []
+    for part in message.parts:
+        members = [name for name in ("text", "arguments", "url") if name in part.__struct_fields__]
+        parts.append(msgspec.structs.replace(part, **{name: mask.known(getattr(part, name)) for name in members}))
     return Message(message.role, tuple(parts), message.origin)
 
 

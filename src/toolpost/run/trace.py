@@ -135,7 +135,7 @@ def executed(span: Span, call: CallState, session: Session) -> None:
     if call.status != "done":
         span.fail(call.status)
     if _captures():
-        record = views.call_record(session.state, call, views.hider(session.state))
+        record = views.call_record(session.state, call, session.hider())
         arguments = session.mask(source(record["arguments"]))
         span.set({"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": record["result"]})
     span.end()

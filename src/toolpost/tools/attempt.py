@@ -23,8 +23,14 @@ class Outcome(NamedTuple):
 
 
 async def call_hook(hook: Callable[[Any], Any], given: object) -> Any:
-    value = hook(given) if inspect.iscoroutinefunction(hook) else await workers.run(hook, given)
-    return await value if inspect.isawaitable(value) else value
+    try:
+        value = hook(given) if inspect.iscoroutinefunction(hook) else await workers.run(hook, given)
+        return await value if inspect.isawaitable(value) else value
+    except (SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        raise RuntimeError("The hook ended without an answer.") from error
 
 
 class Attempt:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from toolpost.jsontext import dumps, mend
@@ -15,7 +15,9 @@ def render(value: object, returns: TypeAdapter[Any] | None = None) -> tuple[str,
     """The result's text and images. Raises if the value is not JSON-like, or does not fit the declared model."""
     items = value if isinstance(value, list | tuple) else [value]
     if images := tuple([item for item in items if isinstance(item, Image)]):
-        texts = [render(item)[0] for item in items if not isinstance(item, Image)]
+        texts = [
+            render(item, None if isinstance(item, str) else returns)[0] for item in items if not isinstance(item, Image)
+        ]
         if sum(len(image.url) for image in images) > MAX_IMAGE_BYTES:
             return "\n".join([*texts, f"[images left out: they are larger than {MAX_IMAGE_BYTES >> 20} MiB]"]), ()
         return "\n".join(texts), images
@@ -37,13 +39,6 @@ def _without_extras(value: Any) -> Any:
     elif type(value) in (list, tuple):
         return type(value)(map(_without_extras, value))
     return value
-
-
-def without_input(error: Exception) -> Exception:
-    """Pydantic's errors quote the value, shortened so that a secret in it can no longer be recognised."""
-    if isinstance(error, ValidationError):
-        return ValueError("; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()))
-    return ValueError(str(error).partition("input_value")[0])
 
 
 def capped(text: str, limit: int) -> str:

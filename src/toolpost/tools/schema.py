@@ -90,15 +90,11 @@ def generate(adapter: TypeAdapter[Any]) -> Json:
     return schema
 
 
-def exact_floats(value: Any) -> Any:
-    """Replace the strict parser's Decimals with floats from which pydantic can still build exact Decimals."""
-    return loads(dumps(value))
-
-
 def build(adapter: TypeAdapter[Any], value: object) -> Any:
     """Python values from JSON that has passed the schema, which is where strictness lies."""
+    floats = loads(dumps(value))  # Decimals become floats that keep their text, so Decimal fields stay exact
     try:
-        return adapter.validate_python(_whole_numbers(exact_floats(value)), strict=False)
+        return adapter.validate_python(_whole_numbers(floats), strict=False)
     except ValidationError as error:
         problems = [
             # A validator's own exception is not meant for the model. It raises ToolError to be heard.

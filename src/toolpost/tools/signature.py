@@ -2,10 +2,12 @@
 
 import inspect
 import json
+import operator
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from types import SimpleNamespace
+from functools import reduce
+from types import SimpleNamespace, UnionType
 from typing import Annotated, Any
 
 import docstring_parser
@@ -14,6 +16,7 @@ from pydantic_core import SchemaError
 
 from toolpost.errors import UsageError
 from toolpost.jsontext import Json, dumps, source
+from toolpost.messages import Image
 from toolpost.tools.context import Context
 from toolpost.tools.schema import Checker, build, generate, subschemas
 
@@ -87,10 +90,18 @@ def _is_open(hint: Any) -> bool:
     )
 
 
+def _leaves(hint: Any) -> list[Any]:
+    is_container = typing.get_origin(hint) in (list, tuple, Sequence, typing.Union, UnionType)
+    return [leaf for inner in typing.get_args(hint) for leaf in _leaves(inner)] if is_container else [hint]
+
+
 def _return_model(hint: Any) -> TypeAdapter[Any] | None:
     """An adapter if the return type declares fields, which are then the only ones sent."""
     if hint in (inspect.Parameter.empty, Any, str, dict, list, int, float, bool, type(None)):
         return None
+    if Image in (leaves := _leaves(hint)):  # each item beside the images is then limited by itself
+        others = [leaf for leaf in leaves if leaf not in (Image, ...)]
+        return _return_model(reduce(operator.or_, others)) if others else None
     try:
         adapter: TypeAdapter[Any] = TypeAdapter(hint)
         schema = adapter.json_schema(mode="serialization")

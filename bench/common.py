@@ -1,0 +1,91 @@
+"""Environments, processes and tables."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+# The versions that docs/performance.md was measured with.
+PEERS = {
+    "sdks": "openai==3.76.1 anthropic==2.25.0",
+    "openai-agents": "openai-agents==0.28.0",
+    "pydantic-ai": "pydantic-ai-slim[openai]==2.82.0",
+    "langgraph": "langgraph==1.3.6 langchain==1.7.1 langchain-openai==1.8.11 langgraph-checkpoint-sqlite==3.1.2",
+    "litellm": "litellm[proxy]==1.108.22",
+}
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "OTEL_SDK_DISABLED": "true",
+    "LANGSMITH_TRACING": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LITELLM_TELEMETRY": "False",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_LOCAL_BLOG_POSTS": "True",
+    "OPENAI_API_KEY": "none",
+}
+
+
+def offline(url):
+    """Telemetry is off, and anything else that calls out meets our own provider as its proxy."""
+    return NO_TELEMETRY | {"HTTPS_PROXY": url, "NO_PROXY": "127.0.0.1,localhost"}
+
+
+def programs(peer=None):
+    """The bin folder of a peer's own environment, which is made on first use."""
+    if peer is None:
+        return Path(sys.executable).parent
+    folder, uv = HERE.parent / ".venv-bench" / peer, [sys.executable, "-m", "uv", "--quiet"]
+    if not folder.exists():
+        subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
+    subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, *PEERS[peer].split()], check=True)
+    return folder / "bin"
+
+
+def cpu_seconds(pid):
+    """Of all its threads."""
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+
+def megabytes(pid, field="VmRSS"):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+def number(value):
+    return (
+        ""
+        if value is None
+        else value
+        if isinstance(value, str)
+        else f"{value:,.0f}"
+        if value >= 100
+        else f"{value:.3g}"
+    )
+
+
+def print_table(headings, rows):
+    lines = [headings, ["---"] * len(headings), *([number(cell) for cell in row] for row in rows)]
+    print("", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)
+
+
+def compare(results, measures):
+    """One row for each measure: every contender's figure, and whether each target holds."""
+    rows = []
+    for key, (label, times_floor, share_of_peer) in measures.items():
+        figures = {name: found.get(key) for name, found in results.items()}
+        ours, best = (
+            figures["toolpost"],
+            min(v for name, v in figures.items() if v and name not in ("floor", "toolpost")),
+        )
+        verdicts = [f"{ours / figures['floor']:.2f} × floor (at most {times_floor})"] if times_floor else []
+        verdicts += [f"1/{best / ours:.1f} of the best peer (at most 1/{share_of_peer})"] if share_of_peer else []
+        holds = (not times_floor or ours <= times_floor * figures["floor"]) and (
+            not share_of_peer or ours * share_of_peer <= best
+        )
+        rows.append(
+            [label, *figures.values(), f"{'holds' if holds else 'MISSED'}: {', '.join(verdicts)}" if verdicts else ""]
+        )
+    print_table(["", *results, "Target"], rows)

@@ -1,0 +1,100 @@
+"""The manual's examples run, its links lead somewhere, and the public names are the documented ones."""
+
+import importlib
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.system import ROOT, python
+from support.wire import calls
+from toolpost import Agent
+from toolpost.service import create_app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FILES = {"gateway.md": "gateway.toml", "service.md": "service.toml", "integrations.md": "mcp.json"}
+REDIRECT = """
+from msgspec.structs import replace
+from toolpost.client.presets import PRESETS
+PRESETS["deepseek"] = replace(PRESETS["deepseek"], base_url={url!r})
+"""
+
+
+def blocks(page, languages):
+    return re.findall(rf"^```(?:{languages})\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def deepseek(seen):
+    last = seen.body["messages"][-1]
+    replies = {
+        "Check": calls(("get_order_status", {"order_id": "A1001"})),
+        "Refund": calls(("refund_order", {"order_id": "A1002", "amount": 49.9})),
+        "Quote": '{"total": 12, "days": 2}',
+    }
+    return replies.get(last["content"].split()[0], "Done.") if last["role"] == "user" else "Done."
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_examples_run(page, provider, monkeypatch):
+    provider.answer = deepseek
+    for name in ("DEEPSEEK_API_KEY", "RESELLER_KEY", "SUPPORT_KEY", "CUSTOMER_1_TOKEN", "ACCOUNTS_TOKEN"):
+        monkeypatch.setenv(name, f"value-of-{name}")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    for text in blocks(page, "toml|json"):
+        Path(FILES[page.name]).write_text(text)
+    if page.name == "service.md":
+        create_app(Agent("ollama/x"), config="service.toml")
+    Path("example.py").write_text(
+        "\n".join([REDIRECT.format(url=provider.url), *blocks(page, "python")]), encoding="utf-8"
+    )
+    assert python("example.py").stderr == ""
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_named_tests_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!https:)([^)]+)\)", text)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(",", "").replace(" ", "-") for heading in headings]
+    suite = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+    assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in suite] == []
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        (
+            "toolpost",
+            "Agent Call ConflictError Context Delta ForbiddenError Image Limits Message Model NotFoundError Price "
+            "Principal Run StoreError Tool ToolError ToolpostError Usage UsageError tool",
+        ),
+        ("toolpost.testing", "ScriptedModel call"),
+        ("toolpost.mcp", "connect load"),
+        ("toolpost.gateway", "create_app"),
+        ("toolpost.service", "OPERATOR create_app"),
+    ],
+)
+def test_the_export_list(module, names):
+    imported = importlib.import_module(module)
+    assert imported.__all__ == names.split()
+    assert all(getattr(imported, name) for name in imported.__all__)
+
+
+@pytest.mark.parametrize(
+    ("missing", "command", "extra"),
+    [
+        ("fastapi", ["serve", "toolpost.demo:agent"], "server"),
+        ("prometheus_client", ["gateway", "--config", "x"], "server"),
+        ("psycopg", ["runs", "--store", "postgresql://x"], "postgres"),
+        ("mcp", ["mcp", "toolpost.demo:agent"], "mcp"),
+    ],
+)
+def test_a_missing_extra_gives_one_line(missing, command, extra):
+    script = f"import sys; sys.modules[{missing!r}] = None; from toolpost.cli import main; main()"
+    (line,) = python("-c", script, *command, expect=1).stderr.splitlines()
+    assert line.endswith(f'pip install ".[{extra}]"')
