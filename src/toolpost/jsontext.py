@@ -147,15 +147,18 @@ class TooDeepError(StrictError):
 
 
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"')
+_ESCAPE = re.compile(rb'\\["\\]')
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def nests_deeper(data: bytes, limit: int) -> bool:
     """Whether JSON text nests past the limit, found without parsing it."""
-    if data.count(b"{") + data.count(b"[") <= limit:
+    if len(data) <= limit:
         return False
-    structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    if b"\\" in data:
+        data = _ESCAPE.sub(b"", data)
+    structure = data.translate(None, _NOT_STRUCTURE)
     outside_strings = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
     return limit + 1 in accumulate(map(_STEP.__getitem__, outside_strings))
 

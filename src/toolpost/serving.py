@@ -1,5 +1,6 @@
 """Running an ASGI app from the command line."""
 
+import gc
 import ipaddress
 import socket
 from collections.abc import Callable
@@ -36,4 +37,6 @@ def serve(app: Any, host: str, port: int, drain_seconds: int, announce: Callable
         timeout_keep_alive=75,
         timeout_graceful_shutdown=drain_seconds,
     )
+    gc.freeze()  # what was loaded stays, so collections need not look at it
+    gc.set_threshold(20_000)  # a long history is thousands of short-lived objects
     uvicorn.Server(config).run([listener])

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
-from decimal import Decimal
 from urllib.parse import urlsplit
 
 from toolpost.client import http, local
 from toolpost.client.model import Model, endpoint_url
-from toolpost.client.prices import at_list_price, at_price
 from toolpost.jsontext import dumps
-from toolpost.messages import NO_USAGE, UNKNOWN_USAGE, Message, Options, Reply, Usage
+from toolpost.messages import NO_USAGE, UNKNOWN_USAGE, Message, Options, Reply
 from toolpost.protocols.failures import HTML_PAGE, ProviderError
 from toolpost.protocols.reading import Piece
 from toolpost.protocols.registry import PROTOCOLS
@@ -79,11 +77,3 @@ class Channel:
         elif error.status < 400 or error.status in (404, 405) or error.code == HTML_PAGE:
             advice = f"Check base_url, protocol and the model's name: the request went to {url}."
         return f"{model.name} answered HTTP {error.status}: {message or 'no message'} {advice}".strip()
-
-
-async def cost_of(model: Model, usage: Usage) -> Decimal | None:
-    if model.price:
-        return at_price(model.price, usage)
-    if model._list_prices:
-        return await workers.run(at_list_price, model._list_prices, model._wire_name, usage)
-    return None

@@ -3,16 +3,17 @@
 import asyncio
 import atexit
 import os
-import random
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
+from contextvars import ContextVar
 from functools import lru_cache
-from types import SimpleNamespace
+from typing import Any
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+from weakref import WeakSet
 
 import aiohttp
+from aiohttp.connector import Connection
 from yarl import URL
 
 from toolpost.messages import ProtocolName, Reply
@@ -21,12 +22,12 @@ from toolpost.protocols.messages.send import VERSION
 from toolpost.protocols.reading import Piece, Reader
 
 _MAX_ERROR_BYTES = 2**20
-_LONGEST_WAIT = 120
 _STALE_SECONDS = 1  # a reused connection that closes later than this may have carried the request
 _PROXY_VARIABLES = [
     name for stem in ("http", "https", "all", "no") for name in (f"{stem}_proxy", f"{stem.upper()}_PROXY")
 ]
 
+_reused_at: ContextVar[float | None] = ContextVar("reused_at", default=None)
 _sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]] = {}
 
 
@@ -36,19 +37,27 @@ class TransportError(ProviderError):
     sent = True  # whether the provider may have begun work
 
 
-async def _note_reuse(session: object, context: SimpleNamespace, details: object) -> None:
-    context.trace_request_ctx["at"] = time.monotonic()
+class _Connector(aiohttp.TCPConnector):
+    """Notes when the current request was given a connection that had served before."""
+
+    _used: WeakSet[object] = WeakSet()
+
+    async def connect(self, *arguments: Any, **keywords: Any) -> Connection:
+        _reused_at.set(None)
+        connection = await super().connect(*arguments, **keywords)
+        if connection.protocol in self._used:
+            _reused_at.set(time.monotonic())
+        else:
+            self._used.add(connection.protocol)
+        return connection
 
 
 async def _session() -> aiohttp.ClientSession:
     """One connection pool for each event loop. It closes with its loop, so that users need no clean-up."""
     loop = asyncio.get_running_loop()
     if loop not in _sessions:
-        tracing = aiohttp.TraceConfig()
-        tracing.on_connection_reuseconn.append(_note_reuse)
         session = aiohttp.ClientSession(
-            trace_configs=[tracing],
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=_Connector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"content-type": "application/json", "user-agent": "toolpost"},
         )
@@ -90,6 +99,11 @@ def _route(url: str, *_proxy_settings: str | None) -> tuple[URL, str | None]:
     return target, proxy if "://" in proxy else f"http://{proxy}"
 
 
+@lru_cache(maxsize=64)
+def _timeouts(idle: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=None, sock_connect=min(idle, 15), sock_read=idle)
+
+
 def proxy_settings() -> list[str | None]:
     return [os.environ.get(name) for name in _PROXY_VARIABLES]
 
@@ -109,10 +123,9 @@ async def send(
     """The response, if its status is a success. The caller releases it. `proxies=None` connects directly."""
     target, proxy = _route(url, *proxies or ())
     proxy = proxy if proxies else None
-    timeout = aiohttp.ClientTimeout(total=None, sock_connect=min(idle, 15), sock_read=idle)
+    timeout = _timeouts(idle)
     session, method = await _session(), "GET" if body is None else "POST"
     for may_resend in (True, False):
-        reuse = {"at": 0.0}
         try:
             response = await session.request(
                 method,
@@ -122,13 +135,12 @@ async def send(
                 proxy=proxy,
                 timeout=timeout,
                 allow_redirects=False,
-                trace_request_ctx=reuse,
             )
             break
         except (aiohttp.ClientError, OSError, ValueError) as error:
             # Servers close idle connections unannounced, as llama.cpp does after each stream. That is no failure.
             stale = isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError | ConnectionResetError)
-            if not (may_resend and stale and reuse["at"] and time.monotonic() - reuse["at"] < _STALE_SECONDS):
+            if not (may_resend and stale and (since := _reused_at.get()) and time.monotonic() - since < _STALE_SECONDS):
                 raise _transport_error(error, target, proxy is not None) from None
     if response.status < 300:
         return response
@@ -203,23 +215,3 @@ async def drain(response: aiohttp.ClientResponse) -> None:
         with suppress(TimeoutError, TransportError):
             async with asyncio.timeout(0.1):
                 await read(response)
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            if 0 <= (seconds := float(headers[name]) * unit) < float("inf"):
-                return seconds
-    with suppress(KeyError, ValueError, OverflowError):
-        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return None
-
-
-def retry_wait(error: ProviderError, failures: int) -> float | None:
-    """Seconds to wait before another try, or None if there is no point in one."""
-    if not error.retryable:
-        return None
-    told = retry_after(error.headers)
-    if told is None:
-        return min(0.5 * 2.0 ** min(failures - 1, 8), 8) * (1 - random.random() / 4)
-    return told if told <= _LONGEST_WAIT else None

@@ -3,18 +3,20 @@
 import os
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, Literal
 from urllib.parse import urlsplit, urlunsplit
 
 from msgspec.structs import replace
 
 from toolpost.client.presets import FREE, PRESETS, Preset
-from toolpost.client.prices import Price
+from toolpost.client.prices import Price, at_list_price, at_price
 from toolpost.errors import UsageError
 from toolpost.jsontext import digest, dumps
-from toolpost.messages import ProtocolName
+from toolpost.messages import ProtocolName, Usage
 from toolpost.protocols.registry import PROTOCOLS
 from toolpost.protocols.sending import present
+from toolpost.threads import workers
 
 _SECRET_NAME = re.compile(r"key|auth|token|secret|pass|cookie|_pat$", re.IGNORECASE)
 
@@ -126,3 +128,11 @@ def secrets_of(key: str, headers: Mapping[str, str], url: str) -> list[str]:
     pairs = [*headers.items(), *(pair.partition("=")[::2] for pair in urlsplit(url).query.split("&"))]
     named = [value for name, value in pairs if _SECRET_NAME.search(name)]
     return [value for value in (key, *(value.rpartition(" ")[2] for value in named)) if len(value) >= 8]
+
+
+async def cost_of(model: Model, usage: Usage) -> Decimal | None:
+    if model.price:
+        return at_price(model.price, usage)
+    if model._list_prices:
+        return await workers.run(at_list_price, model._list_prices, model._wire_name, usage)
+    return None

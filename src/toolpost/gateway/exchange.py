@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from toolpost.client.http import retry_after
+from toolpost.client.retries import retry_after
 from toolpost.gateway.outlet import Outlet
 from toolpost.gateway.settings import Route
 from toolpost.jsontext import Json

@@ -16,6 +16,8 @@ UNSTARTED = ("queued", "waiting", "approved")
 OPEN = (*UNSTARTED, "running", "in_doubt")
 UNFINISHED = ("running", "waiting", "in_doubt")
 
+_DRIVER_EVENTS = {ev.Requested, ev.Replied, ev.Unanswered, ev.Started, ev.Paused, ev.Ended}
+
 
 @dataclass(slots=True)
 class CallState:
@@ -122,7 +124,7 @@ class State:
     def apply(self, event: ev.Event) -> None:
         self.head += 1
         self.updated = event.at
-        if isinstance(event, ev.Requested | ev.Replied | ev.Unanswered | ev.Started | ev.Paused | ev.Ended):
+        if type(event) in _DRIVER_EVENTS:
             self.elapsed += max(0, event.at - self.clock)  # only a driver writes these, so only its time counts
             self.clock = event.at
         if isinstance(event, ev.CallEvent):

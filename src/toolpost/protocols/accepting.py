@@ -120,6 +120,8 @@ def untranslatable(kind: object) -> RequestError:
 
 
 def result(id: object, parts: list[Part], is_error: bool = False) -> ToolResult:
+    if len(parts) == 1 and isinstance(parts[0], Text):
+        return ToolResult(string(id), parts[0].text, (), is_error)
     text = "\n".join([part.text for part in parts if isinstance(part, Text)])
     return ToolResult(string(id), text, tuple([part for part in parts if isinstance(part, Image)]), is_error)
 

@@ -51,9 +51,9 @@ def carrier(sealed: object) -> list[Part]:
 
 def unseal(message: Message) -> Message:
     """Put the turn back as its provider wrote it. A damaged envelope is left out, like any foreign reasoning."""
-    carried = [part.native[PREFIX] for part in message.parts if isinstance(part, Opaque)]
-    if not carried:
+    if Opaque not in map(type, message.parts):
         return message
+    carried = [part.native[PREFIX] for part in message.parts if isinstance(part, Opaque)]
     echoed = [part for part in message.parts if not isinstance(part, Opaque)]
     try:
         envelope = _decode(base64.urlsafe_b64decode(max(carried, key=len).removeprefix(PREFIX)))
@@ -70,8 +70,8 @@ def wrap_id(id: str) -> str:
 
 
 def unwrap_id(id: str) -> str:
-    with suppress(ValueError):
-        if id.startswith(_ID_PREFIX):
+    if id.startswith(_ID_PREFIX):
+        with suppress(ValueError):
             return base64.urlsafe_b64decode(id.removeprefix(_ID_PREFIX) + "==").decode()
     return id
 

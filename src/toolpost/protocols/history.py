@@ -39,6 +39,8 @@ def repaired(messages: Iterable[Message]) -> list[Message]:
     for first, parts, results in turns:
         if parts:
             history.append(Message("user" if first.role == "tool" else first.role, tuple(parts), first.origin))
+        if first.role != "assistant":
+            continue
         answered = [
             results.get(position) or ToolResult(part.id, _NO_RESULT)
             for position, part in enumerate(parts)

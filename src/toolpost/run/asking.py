@@ -4,8 +4,9 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
-from toolpost.client.channel import Channel, cost_of
-from toolpost.client.http import retry_wait
+from toolpost.client.channel import Channel
+from toolpost.client.model import cost_of
+from toolpost.client.retries import retry_wait
 from toolpost.machine import events as ev
 from toolpost.machine.intake import examine
 from toolpost.machine.state import State

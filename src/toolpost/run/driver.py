@@ -1,9 +1,12 @@
 """The one loop. Fresh, streamed, resumed and distributed runs all go through it."""
 
 import asyncio
+import sys
 import time
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -18,14 +21,17 @@ from toolpost.machine.limits import Limits
 from toolpost.machine.state import UNFINISHED, State
 from toolpost.machine.views import answer_of
 from toolpost.run import trace
-from toolpost.run.asking import Asker
 from toolpost.run.executing import Executor
 from toolpost.run.records import load_for
 from toolpost.run.review import Reviewer
 from toolpost.run.session import Session, WaitEndedError, logger
 from toolpost.run.setup import Setup
+from toolpost.threads import workers
 from toolpost.tools.context import Principal
 from toolpost.tools.schema import InvalidError
+
+if TYPE_CHECKING:
+    from toolpost.run.asking import Asker
 
 _LEASE_POLL_SECONDS = 0.1
 
@@ -36,7 +42,7 @@ class UnavailableError(UsageError):
 
 async def drive(session: Session) -> None:
     """Advance a held run until it rests, and let go of it."""
-    asker, reviewer = Asker(session), Reviewer(session)
+    asker, reviewer = None, Reviewer(session)
     executor = Executor(session, reviewer)
     while True:
         if session.interrupted:  # the run was cancelled or taken over, which only a write can show
@@ -51,6 +57,7 @@ async def drive(session: Session) -> None:
                 case steps.Judge():
                     session.record(*_judge(session))
                 case steps.Ask() if not session.leaving:
+                    asker = asker or await _make_asker(session)
                     await asker.ask()
                 case steps.Review(call) if not session.leaving:
                     await reviewer.review(call)
@@ -62,6 +69,15 @@ async def drive(session: Session) -> None:
                 case _:
                     if await _rest(session):
                         return
+
+
+async def _make_asker(session: Session) -> "Asker":
+    """The HTTP client is half of our import time, and a process that only decides or serves tools never needs it."""
+    if not hasattr(sys.modules.get("toolpost.run.asking"), "Asker"):
+        await workers.run(import_module, "toolpost.run.asking")  # in a thread, so that other tasks go on
+    from toolpost.run.asking import Asker
+
+    return Asker(session)
 
 
 async def _rest(session: Session) -> bool:

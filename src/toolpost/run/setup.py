@@ -8,8 +8,7 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from toolpost.client.channel import cost_of
-from toolpost.client.model import Model
+from toolpost.client.model import Model, cost_of
 from toolpost.errors import UsageError
 from toolpost.journal.database import Database
 from toolpost.journal.keeper import Keeper

@@ -70,7 +70,10 @@ class MessagesRequest(Request):
     def _content(self, content: Any) -> list[Part]:
         if isinstance(content, str):
             return [Text(content)]
-        return [part for block in content or () for part in self._block(block)]
+        parts: list[Part] = []
+        for block in content or ():
+            parts += self._block(block)
+        return parts
 
     def _block(self, block: Json) -> list[Part]:
         kind = block["type"]
