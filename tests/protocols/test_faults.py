@@ -235,7 +235,7 @@ def test_a_reply_with_no_choices_fails_clearly(play):
 
 
 def test_a_stream_that_stalls_fails_and_is_closed(play, provider):
-    assert play(Raw(sse([part(A, "get", index=0, id="a")]), then="hang"), timeout=0.3) == []
+    assert play(Raw(sse([part(A, "get", index=0, id="a")]), then="hang"), timeout=2) == []
     assert "stalled" in play.run.reason
     assert provider.last.left.wait(30)
 

@@ -168,6 +168,7 @@ def test_it_mounts_under_a_prefix_with_the_hosts_own_sign_in(provider):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        ("", "there are none"),
         ('[principals.a]\ntoken = "short"', "principals.a.token"),
         ('[principals.a]\ntoken = "long-enough"\nscopes = "x"', "principals.a.scopes"),
         ('[principals.operator]\ntoken = "long-enough"', "toolpost:operator"),

@@ -40,6 +40,8 @@ def read_tokens(
         tokens[operator_token] = Principal("operator", {OPERATOR, *scopes})
     if config is not None:
         document = Document.from_toml(config, ["principals"])
+        if not document.names("principals"):
+            raise document.mistake("principals", "there are none. Write [principals.NAME] with a token")
         for name, table in document.tables("principals", _PrincipalTable).items():
             token = document.credential(f"principals.{name}.token", table.token, table.token_env, tokens)
             try:
