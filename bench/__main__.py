@@ -1,3 +1,4 @@
+import compileall
 import importlib
 import resource
 import sys
@@ -8,6 +9,7 @@ sys.path.append(str(HERE.parent / "tests"))
 
 from support.system import Process
 
+compileall.compile_dir(HERE.parent / "src", quiet=1)  # as an installer does for each peer
 _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
 
