@@ -38,6 +38,7 @@ class Channel:
         url, key = await self._endpoint()
         for message in messages[transcript.length :]:
             transcript.add(message)
+        transcript.settle()
         options.model, options.stream, options.parallel = model._wire_name, model.stream, model.parallel_tool_calls
         options.max_tokens = options.max_tokens or model.max_tokens
         body = transcript.body(options) | model._extra_body

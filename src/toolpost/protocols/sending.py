@@ -2,11 +2,11 @@
 
 import re
 from abc import ABC, abstractmethod
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from toolpost.jsontext import Json, digest
+from toolpost.jsontext import Json, digest, dumps
 from toolpost.messages import Message, Options, Text, ToolCall, ToolResult
 
 
@@ -33,7 +33,8 @@ class Transcript(ABC):
         self.dialect = dialect
         self.length = 0
         self.system: list[str] = []
-        self.items: list[Json] = []
+        self.items: list[Any] = []  # objects, and before them the bytes of those that are settled
+        self._settled = 0
         self._is_legal = re.compile(dialect.call_ids or self.CALL_IDS).fullmatch
         self._used: set[str] = set()
         self._open: list[str] = []
@@ -75,6 +76,12 @@ class Transcript(ABC):
             self._add_input(Message("user", message.parts))
         else:
             self._add_input(message if self.dialect.developer_role else Message("system", message.parts))
+
+    def settle(self) -> None:
+        """Encode the items once, for all later requests. The last stays open, since a message may yet join it."""
+        fresh = slice(self._settled, max(0, len(self.items) - 1))
+        self.items[fresh] = [Raw(dumps(item)) for item in self.items[fresh]]
+        self._settled = fresh.stop
 
     def _label(self, call: ToolCall, own: bool) -> str:
         """The call's id on this wire: legal there, unused so far, and the same every time."""
