@@ -92,6 +92,39 @@ def test_a_sensitive_argument_is_shown_to_the_approver_alone(provider, caplog):
 
 
 @pytest.mark.parametrize(
+    ("scopes", "options", "made", "prompt"),
+    [
+        ({"pay"}, {}, ("charge", {"card": CARD}), f"Charge {CARD}"),
+        ((), {"tools": []}, ("charge", {"card": CARD}), f"Charge {CARD}"),
+        ((), {}, ("chrage", {"card": CARD}), f"Charge {CARD}"),
+        ({"pay"}, {}, ("charge", {"number": CARD}), "Charge it"),
+    ],
+    ids=["no scope", "narrowed", "misspelt tool", "guessed argument"],
+)
+def test_a_call_to_a_tool_that_was_not_offered_is_masked_too(provider, scopes, options, made, prompt):
+    @tool(effect="write", scopes=scopes, sensitive=["card"])
+    def charge(card: str):
+        return "Charged."
+
+    provider.script(calls(made), "Sorry.")
+    *deltas, run = Agent(provider.model(), [charge]).sync.stream(prompt, **options)
+    assert [(call.status, list(call.arguments.values())) for call in run.calls] == [("refused", ["[masked]"])]
+    places = [toolpost(*command).stdout for command in (["audit", "--json"], ["show", run.id], ["runs"])]
+    assert [place for place in (*places, repr(deltas)) if CARD in place] == []
+
+
+def test_a_value_stays_masked_in_a_later_turn_that_lacks_its_tool(provider):
+    @tool(effect="read", sensitive=["card"])
+    def balance(card: str):
+        return "12"
+
+    provider.script(calls(("balance", {"card": CARD})), "12.", f"It was {CARD}.")
+    agent = Agent(provider.model(), [balance])
+    later = agent.sync.run(f"Was it {CARD}?", after=agent.sync.run("My balance?"), tools=[])
+    assert CARD in later.text and CARD not in toolpost("show", later.id).stdout + toolpost("runs").stdout
+
+
+@pytest.mark.parametrize(
     ("text", "masked"),
     [
         ("key sk-" + "a1" * 15, "key [masked]"),

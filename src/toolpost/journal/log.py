@@ -85,8 +85,7 @@ def other_turns(transaction: Transaction, first: str, own: str) -> list[State]:
 
 def hider_of(transaction: Transaction, state: State) -> Masker:
     """Masks the sensitive arguments of a run and of the turns before it."""
-    any_sensitive = any(offer.sensitive for offer in state.opened.tools)
-    return hider(*(earlier_turns(transaction, state) if any_sensitive else ()), state)
+    return hider(*(earlier_turns(transaction, state) if state.sensitive else ()), state)
 
 
 def create(transaction: Transaction, state: State, key: str | None, lease: float) -> str:
@@ -225,7 +224,7 @@ def _title(transaction: Transaction, state: State) -> str:
 
 
 def _write_call(transaction: Transaction, state: State, call: CallState, starting: bool) -> None:
-    if call.offer and call.offer.sensitive:  # the prompt may hold what is only now known to be sensitive
+    if call.sensitive:  # the prompt may hold what is only now known to be sensitive
         transaction.execute("UPDATE toolpost_runs SET title = ? WHERE id = ?", (_title(transaction, state), state.id))
     if call.effect == "read" and call.status == "running" and not call.decided and not call.cost:
         return  # its row is written with its result

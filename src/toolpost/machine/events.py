@@ -46,6 +46,7 @@ class Opened(_Event):
     direct: bool = False  # one call from outside, with no model
     own_deps: bool = False  # only its starter can advance it
     trace: str | None = None
+    sensitive: tuple[str, ...] = ()  # argument names of the agent's other tools, which a model may still try
 
 
 class Resumed(_Event):

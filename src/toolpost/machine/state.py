@@ -1,6 +1,6 @@
 """A run's state, and every transition of it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal
@@ -28,6 +28,7 @@ class CallState:
     offer: ev.Offer | None
     request: int
     asked: float
+    sensitive: Collection[str]
     status: CallStatus = "queued"
     admitted: ev.Admitted | None = None
     expires: float | None = None
@@ -87,6 +88,7 @@ class State:
         self.limits = opened.limits
         self.trace = opened.trace
         self.offers = {offer.spec.name: offer for offer in opened.tools}
+        self.sensitive = set(opened.sensitive).union(*(offer.sensitive for offer in opened.tools))
         self.messages = list(opened.messages)
         self.requests: list[RequestState] = []
         self.calls: dict[str, CallState] = {}
@@ -181,10 +183,13 @@ class State:
 
     def _open_calls(self, message: Message, request: int, at: float) -> None:
         stem = f"call_{self.id.removeprefix('run_')}_{self.replies}"
-        self.batch = [
-            CallState(f"{stem}_{i}", call.id, call.name, call.arguments, self.offers.get(call.name), request, at)
-            for i, call in enumerate(message.calls, 1)
-        ]
+        self.batch = []
+        for i, call in enumerate(message.calls, 1):
+            offer = self.offers.get(call.name)
+            sensitive = offer.sensitive if offer else self.sensitive
+            self.batch.append(
+                CallState(f"{stem}_{i}", call.id, call.name, call.arguments, offer, request, at, sensitive)
+            )
         self.calls |= {call.id: call for call in self.batch}
         self.changes.calls |= {call.id: call for call in self.batch}
         self.calls_made += len(self.batch)

@@ -18,14 +18,13 @@ def real_arguments(call: CallState) -> Json:
 
 
 def shown_arguments(call: CallState) -> Json:
-    if not (call.offer and call.offer.sensitive):
-        return real_arguments(call)
-    # A refused call may hold the value under a misspelt name.
-    known = call.offer.spec.schema.get("properties", {}) if call.admitted is None else None
-    return {
-        name: MASK if name in call.offer.sensitive or (known is not None and name not in known) else value
-        for name, value in real_arguments(call).items()
-    }
+    arguments = real_arguments(call)
+    if not call.sensitive:
+        return arguments
+    known = arguments
+    if call.admitted is None:  # a refused call may hold the value under a misspelt or guessed name
+        known = call.offer.spec.schema.get("properties", {}) if call.offer else {}
+    return {name: value if name in known and name not in call.sensitive else MASK for name, value in arguments.items()}
 
 
 def hider(*states: State) -> Masker:
@@ -34,9 +33,9 @@ def hider(*states: State) -> Masker:
         text
         for state in states
         for call in state.calls.values()
-        if call.offer and call.offer.sensitive
+        if call.sensitive
         for arguments in (real_arguments(call), loads(call.given))
-        for name in call.offer.sensitive
+        for name in call.sensitive
         for text in strings_in(arguments.get(name))
     ]
     return Masker(values) if values else NOTHING_HIDDEN

@@ -53,7 +53,6 @@ class Session:
 
     def hold(self, state: State, earlier: list[State], epoch: int) -> None:
         self.state, self.earlier, self._epoch, self._unwritten = state, earlier, epoch, []
-        self._has_sensitive = any(offer.sensitive for offer in state.opened.tools)
         loop = asyncio.get_running_loop()
         self.setup.keeper.hold(state.id, epoch, lambda: call_on(loop, self._alert))
 
@@ -62,7 +61,7 @@ class Session:
             self.interrupt()
 
     def hider(self) -> Masker:
-        return hider(*self.earlier, self.state) if self._has_sensitive else NOTHING_HIDDEN
+        return hider(*self.earlier, self.state) if self.state.sensitive else NOTHING_HIDDEN
 
     def record(self, *events: ev.Event, fact: bool = False) -> None:
         """Fold events in. If someone else appends first, facts are kept, and all else is decided again."""

@@ -63,7 +63,9 @@ class Setup:
         if unknown := options.keys() - StartOptions.__annotations__.keys():
             raise TypeError(f"A run takes no argument {', '.join(sorted(unknown))}.")
         principal = principal_of(options.get("principal")) or ANONYMOUS
-        offers = tuple([_offer(tool, mask) for tool in self.allowed(options.get("tools"), principal)])
+        allowed = self.allowed(options.get("tools"), principal)
+        offers = tuple([_offer(tool, mask) for tool in allowed])
+        withheld = set(self.tools.values()).difference(allowed)
         choice = options.get("tool_choice")
         if choice not in (None, "auto", "none", *(["required"] if offers else []), *(o.spec.name for o in offers)):
             raise UsageError(f"tool_choice={choice!r} needs a tool that this run's principal is offered.")
@@ -83,6 +85,7 @@ class Setup:
             typed=self.output is not None and not direct,
             direct=direct,
             own_deps=options.get("deps") is not None,
+            sensitive=tuple(sorted({name for tool in withheld for name in tool._sensitive})),
         )
         return State(_new_run_id(), opened)
 

@@ -111,7 +111,7 @@ def replied(span: Span, reply: Reply, history: Sequence[Message], session: Sessi
     if span:
         span.set({"gen_ai.response.finish_reasons": [reply.raw_stop or reply.stop], **_usage(reply.usage)})
         # A prompt may hold a sensitive argument before any call has shown what it is.
-        if _captures() and not any(offer.sensitive for offer in session.state.opened.tools):
+        if _captures() and not session.state.sensitive:
             inputs, outputs = _messages(history, session), _messages([reply.message], session)
             span.set({"gen_ai.input.messages": inputs, "gen_ai.output.messages": outputs})
 

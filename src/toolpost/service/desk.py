@@ -124,7 +124,7 @@ class Desk:
                     state = State(run_id, event)
                 elif state:
                     state.apply(event)
-                if state and isinstance(event, ev.Replied) and any(offer.sensitive for offer in state.opened.tools):
+                if state and isinstance(event, ev.Replied) and state.sensitive:
                     hide = views.hider(*turns, state)
                 if state and state.head > after:
                     yield state.head, _event_record(state, event, hide)
