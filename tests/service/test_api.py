@@ -120,6 +120,8 @@ def test_bad_requests_are_refused_cleanly(shop, serve):
         b'{"prompt":"\\ud800","\\ud800":1}',
     ]
     assert {service.http.post("/runs", content=body, headers=auth).status_code for body in bodies} == {422}
+    as_curl_sends = auth | {"content-type": "application/x-www-form-urlencoded"}
+    assert "Content-Type" in service.http.post("/runs", content=b'{"prompt":"x"}', headers=as_curl_sends).text
     assert service.http.post("/runs", content=b"[" * 10**5, headers=auth).status_code in (400, 422)
     assert service.http.post("/runs", content=iter([b" " * 2**21]), headers=auth).status_code == 413
     assert service.http.post("/runs", headers={"origin": "http://["}).status_code == 403

@@ -1,4 +1,4 @@
-"""Replies written by hand from the protocols' documents, and a check of requests. Nothing here uses toolpost."""
+"""Replies written from the protocols' documents, and a check of requests. Nothing here uses toolpost."""
 
 import json
 import re

@@ -37,7 +37,7 @@ def serve_agent(
     agent._database.read_now(lambda _: None)  # an unusable store is an error at start
     service = create_app(agent, config=config, token=_token(), max_unfinished_runs=most_unfinished)
     log_to_stderr()
-    workers = " Runs advance in `toolpost worker`." * agent._database.has_workers
+    workers = "\nRuns advance in `toolpost worker`." * agent._database.has_workers
     serving.serve(
         service, host, port, 3, lambda url: say(f"Serving on {url}, with the console at {url}/console{workers}")
     )
