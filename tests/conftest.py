@@ -13,6 +13,8 @@ pytest.register_assert_rewrite("support")
 TRUSTS_NOBODY = {"SSL_CERT_FILE": "", "SSL_CERT_DIR": str(Path(__file__).parent / "apps")}
 
 from support import wire  # noqa: E402
+from support.clock import Clock  # noqa: E402
+from support.deploys import Versions  # noqa: E402
 from support.provider import Provider  # noqa: E402
 from support.shop import Shop  # noqa: E402
 from support.system import Postgres, lacking  # noqa: E402
@@ -105,3 +107,13 @@ def store(request, tmp_path):
 @pytest.fixture
 def shop(provider, store):
     return Shop(provider, store)
+
+
+@pytest.fixture
+def versions(store):
+    return Versions(store)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch)

@@ -13,7 +13,7 @@ from typing import Any
 from toolpost.basics.errors import NotFoundError, StoreError, UsageError
 from toolpost.journal import leases
 from toolpost.journal.database import Database
-from toolpost.journal.postgres import ADVANCE, Postgres, queue_of, unqueued
+from toolpost.journal.postgres import ADVANCE, Postgres, is_pooled, queue_of, unqueued
 from toolpost.runtime.engine import Engine, UnavailableError
 from toolpost.runtime.live import Broadcast, Relay
 from toolpost.system.extras import needs
@@ -77,6 +77,10 @@ class _Connection(psycopg.AsyncConnection[Any]):
 async def _commit_each_statement(connection: _Connection) -> None:
     """Otherwise a worker that froze before its COMMIT would keep a job locked."""
     await connection.set_autocommit(True)
+    answer = await connection.execute("SELECT pg_backend_pid()")
+    ((serving_pid,),) = await answer.fetchall()
+    if not is_pooled(connection.info, serving_pid):
+        await connection.execute("SET default_transaction_isolation = 'read committed'")
 
 
 async def _test_if_idle(connection: _Connection) -> None:
@@ -96,7 +100,7 @@ def _connector(url: str) -> procrastinate.PsycopgConnector:
         conninfo=url,
         connection_class=_Connection,
         configure=_commit_each_statement,
-        kwargs={"connect_timeout": math.ceil(ANSWER_SECONDS)},
+        kwargs={"connect_timeout": math.ceil(ANSWER_SECONDS), "prepare_threshold": None},
         timeout=ANSWER_SECONDS,
         min_size=1,
         max_size=4,
@@ -121,7 +125,7 @@ def _app(engine: Engine) -> procrastinate.App:
             await engine.advance_due(run_id)
         except UnavailableError as error:
             logger.info("%s", error)
-            await postpone(run_id, time.time() + RETRY_SECONDS)
+            await postpone(run_id, database.now() + RETRY_SECONDS)
         except StoreError as error:  # the sweep finds the run again
             logger.warning("%s: %s", run_id, error)
         except NotFoundError:  # purged
@@ -148,6 +152,7 @@ async def work(engine: Engine, concurrency: int) -> None:
     logger.info("Advancing runs of %r, up to %d at once.", agent, concurrency)
     engine.courier.stay(True)
     Broadcast(engine, Relay(engine.database).publish)
+    reviewing = asyncio.create_task(engine.keep_reviewing())
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -161,6 +166,7 @@ async def work(engine: Engine, concurrency: int) -> None:
             cause = type(jobs.exception()).__name__
             logger.warning("The job engine stopped (%s). Starting it again.", cause)
             await _wait_for_store(engine, stop)
+    reviewing.cancel()
 
 
 async def _wait_for_store(engine: Engine, stop: asyncio.Task[Any]) -> None:

@@ -4,19 +4,19 @@ from decimal import Decimal
 
 import pytest
 
-from support.journal import Journal
-from support.machine import VALUES, apply, exchange, held, new_run, way_to, with_call
+from support.journal import VALUES, Journal, values_of
+from support.machine import apply, exchange, held, new_run, way_to, with_call
 from toolpost import Agent, tool
 from toolpost.journal import claims, events
-from toolpost.journal.draft import MovedError
 from toolpost.machine import events as ev
-from toolpost.machine.admission import Claims, Facts, Peer
+from toolpost.machine.admission import Facts, Peer
 from toolpost.machine.calls import run_of
+from toolpost.machine.identity import Action, idempotency_key_from
 from toolpost.machine.quotas import Use
 from toolpost.runtime.agent import engine_of
 
-KEYED = ev.Values(digest="digest", identity="identity", key="key")
-ANOTHER = ev.Values(digest="digest", identity="another")
+KEYED = values_of(key="A1")
+ANOTHER = values_of("another")
 DRAW = ev.Draw("refunds", "tenant", Decimal(5), window=60, amount=Decimal(2))
 GIVEN = '{"order":"A1"}'
 
@@ -47,7 +47,7 @@ def test_most_reads_need_no_claims_and_nor_does_another_attempt():
     assert not are_needed("running", "put")
     assert are_needed("queued", "mail")
     assert are_needed("queued", "look", draws=(DRAW,))
-    assert are_needed("queued", "look", values=VALUES)
+    assert are_needed("queued", "look", action=Action(names=["look"]))
 
 
 def test_a_call_stands_in_the_way_if_it_may_happen_did_happen_or_was_denied_by_a_person():
@@ -74,11 +74,13 @@ def test_a_write_meets_the_same_writes_of_its_own_conversation_alone(journal):
     done(journal, journal.ask("run_a"), ANOTHER)
     done(journal, journal.ask("run_a", "look"), ANOTHER)
     earlier = Peer(first, "done", True, order=1, arguments=GIVEN, result="paid")
-    assert journal.claims_on(journal.ask("run_a")) == Claims(peers=[earlier], last_write=2)
+    earlier = earlier._replace(idempotency_key=idempotency_key_from(first))
+    found = journal.claims_on(journal.ask("run_a"))
+    assert (found.peers, found.last_write) == ([earlier], 2)
     branch = asked(journal, "run_b", conversation="run_a")
     assert journal.claims_on(branch).peers == [earlier._replace(same_turn=False)]
-    assert journal.claims_on(asked(journal, "run_c")) == Claims(peers=[])
-    assert journal.claims_on(branch, ev.Values()) == Claims(peers=[])
+    assert journal.claims_on(asked(journal, "run_c")).peers == []
+    assert not journal.claims_on(branch, ev.Values()).peers
 
 
 def test_words_are_read_for_the_latest_peer_and_for_those_of_this_turn(journal):
@@ -90,7 +92,7 @@ def test_words_are_read_for_the_latest_peer_and_for_those_of_this_turn(journal):
     done_again(asked(journal, "run_b", conversation="run_a"))
     done_again(asked(journal, "run_c", conversation="run_a"))
     waiting = asked(journal, "run_d", conversation="run_a")
-    journal.append("run_d", held(waiting))
+    journal.append("run_d", held(waiting, VALUES))
     found = journal.claims_on(journal.ask("run_a")).peers
     results = [(1, "paid"), (2, None), (3, "paid"), (0, None)]
     assert [(peer.order, peer.result) for peer in found] == results
@@ -101,16 +103,17 @@ def test_a_key_holds_across_conversations_and_shows_its_words_to_its_owner_alone
     first = asked(journal, "run_a", ("save", {"card": "4111-1111"}))
     journal.judge(first, KEYED)
     own, other = asked(journal, "run_b"), asked(journal, "run_c", principal="li")
-    assert journal.claims_on(own, KEYED).key_holder == Peer(first, "running")
+    assert journal.claims_on(own, KEYED).key_holders == [Peer(first, "running")]
     journal.append("run_a", ev.Returned(first, "Saved 4111-1111"))
     masked = Peer(first, "done", arguments='{"card":"[masked]"}', result="Saved [masked]")
-    assert journal.claims_on(own, KEYED).key_holder == masked
-    assert journal.claims_on(other, KEYED).key_holder == Peer(first, "done")
+    masked = masked._replace(idempotency_key=idempotency_key_from(KEYED.key))
+    assert journal.claims_on(own, KEYED).key_holders == [masked]
+    assert journal.claims_on(other, KEYED).key_holders == [Peer(first, "done")]
 
 
 def test_a_peer_with_the_same_key_may_have_other_arguments(journal):
     done(journal, asked(journal, "run_a"), KEYED)
-    (peer,) = journal.claims_on(journal.ask("run_a"), ev.Values(key="key")).peers
+    (peer,) = journal.claims_on(journal.ask("run_a"), values_of("other", key="A1")).peers
     assert peer.same_arguments is False
 
 
@@ -119,7 +122,7 @@ def test_a_key_outlives_its_runs_words(journal):
     again = asked(journal, "run_b")
     for damage in ("seq = 0", "seq = 2", "seq > 0"):
         journal.execute(f"DELETE FROM toolpost_events WHERE run_id = 'run_a' AND {damage}")
-        assert journal.claims_on(again, KEYED).key_holder == Peer(first, "done")
+        assert journal.claims_on(again, KEYED).key_holders == [Peer(first, "done")]
 
 
 def test_a_quota_is_read_with_the_claims(journal):
@@ -135,7 +138,8 @@ def test_a_write_that_did_not_happen_or_was_undone_frees_what_it_held(journal, u
     released = [ev.Returned(first, "paid"), ev.Released(first, "li")]
     journal.append("run_a", *([ev.Failed(first, "no")] if undoing == "failed" else released))
     assert journal.column("serial", "toolpost_calls") == [None]
-    assert journal.claims_on(journal.ask("run_a"), KEYED) == Claims(peers=[])
+    found = journal.claims_on(journal.ask("run_a"), KEYED)
+    assert (found.peers, found.key_holders) == ([], [])
 
 
 def test_a_write_that_turns_out_to_have_happened_takes_its_claims_back(journal):
@@ -150,7 +154,7 @@ def test_a_write_that_turns_out_to_have_happened_takes_its_claims_back(journal):
     journal.append("run_b", ev.Contradicted(second, "paid"), ev.Paused())
     journal.append("run_b", ev.Released(second, "li"))
     found = journal.claims_on(journal.ask("run_a"), KEYED)
-    assert (found.key_holder.id, found.last_write) == (first, 1)
+    assert ([each.id for each in found.key_holders], found.last_write) == ([first], 1)
 
 
 def test_every_call_of_one_append_has_its_claims_brought_up_to_date(journal):
@@ -176,12 +180,12 @@ def test_a_conversations_side_effects_are_listed_from_every_branch(journal):
 # When two do it at once
 
 
-def test_a_start_whose_key_was_taken_meanwhile_stores_nothing(journal):
-    done(journal, asked(journal, "run_a"), KEYED)
-    late = asked(journal, "run_b")
-    with pytest.raises(MovedError):
-        journal.append("run_b", ev.Admitted(late, KEYED), ev.Started(late, "late"))
-    assert journal(events.load_state, "run_b").calls[late].status == "queued"
+def test_of_writes_that_spell_one_key_in_several_ways_at_once_one_starts(journal):
+    spellings = ["A1", "a1", "A1 ", " a1", "Ａ１", "A1"]
+    racers = [asked(journal, f"run_{n}") for n in range(len(spellings))]
+    with ThreadPoolExecutor(len(racers)) as pool:
+        ends = list(pool.map(journal.judge, racers, [values_of(key=each) for each in spellings]))
+    assert ends.count("running") == 1
 
 
 def test_of_the_same_keyless_write_in_concurrent_turns_one_starts(journal):
@@ -196,7 +200,7 @@ def test_verdicts_take_turns_by_conversation():
 
     names = Recording()
     for run_id, conversation in (("run_a", "run_a"), ("run_b", "run_a"), ("run_c", "run_c")):
-        claims.lock(names, new_run(run_id, conversation=conversation))
+        claims.lock(names, new_run(run_id, conversation=conversation), Facts(effect=None))
     assert names[0] == names[1] != names[2]
 
 
@@ -249,4 +253,4 @@ def test_an_approval_does_not_cover_other_arguments(store):
     altered = "UPDATE toolpost_events SET body = replace(body, '1234567890123456789', '9')"
     engine_of(agent).database.write_now(lambda transaction: transaction.execute(altered))
     (call,) = agent.sync.resume(call.run_id).calls
-    assert (call.arguments, call.status, paid) == ({"amount": 9}, "refused", [])
+    assert (call.arguments, call.status, paid) == ({"amount": 9}, "waiting", [])

@@ -143,6 +143,8 @@ def test_a_call_may_act_while_any_of_its_attempts_may(journal):
 
 
 def test_a_probe_is_a_real_write_that_takes_no_room(journal):
-    for now in (1, 2):
-        journal(leases.probe, now)
-    assert journal.column("at", "toolpost_health") == [2]
+    journal(leases.probe)
+    first = journal.column("at", "toolpost_health")
+    journal(leases.probe)
+    (second,) = journal.column("at", "toolpost_health")
+    assert [second] > first

@@ -1,6 +1,7 @@
-"""Stores that the first release wrote open and go on. tests/fixtures/freeze.py made them."""
+"""Stores that each release wrote open and go on. tests/fixtures/freeze.py made them."""
 
 import json
+import queue
 import sqlite3
 from contextlib import closing
 from dataclasses import asdict
@@ -12,21 +13,21 @@ import pytest
 from mcp import Client
 from procrastinate.schema import SchemaManager
 
-from fixtures import ledger
+from fixtures import ledger, tenants
 from fixtures.freeze import ANA, mail, pay, ship, summary_of
+from fixtures.tenants import BO, MO, transfer_of
 from support.provider import Provider
 from support.shop import statuses
 from support.system import toolpost
 from support.wire import calls
 from toolpost import ForbiddenError, Limits, Principal, StoreError, UsageError, tool, worker
-from toolpost.journal import costs, format1, leases, listings
+from toolpost.journal import costs, leases, listings, migration
 from toolpost.journal.audit import Filters, audit
 from toolpost.journal.store import open_store
 from toolpost.machine.people import Access
 from toolpost.mcp.server import ToolServer
 from toolpost.runtime.agent import engine_of
 
-FROZEN = Path(ledger.__file__).parent / "format-1"
 CARD = "4111 1111 1111 1234"
 
 
@@ -34,16 +35,18 @@ class OldStore:
     """A frozen store, loaded. Its runs go by the names that freeze.py gave them."""
 
     def __init__(self, kind, request, folder, provider):
+        kind, self.format = kind.split("-")
+        frozen = Path(ledger.__file__).parent / f"format-{self.format}"
         self.is_postgres = kind == "postgres"
         self.provider = provider
-        self.reported = json.loads((FROZEN / f"{kind}.json").read_bytes())
+        self.reported = json.loads((frozen / f"{kind}.json").read_bytes())
         self.ids = self.reported["ids"]
         if self.is_postgres:
             self.location = request.getfixturevalue("postgres").database(migrated=False)
             self.execute(SchemaManager.get_schema())
         else:
             self.location = str(folder / "runs.db")
-        self.execute((FROZEN / f"{kind}.sql").read_text(encoding="utf-8"))
+        self.execute((frozen / f"{kind}.sql").read_text(encoding="utf-8"))
         self.execute("UPDATE toolpost_runs SET lease_until = 0")  # whatever this clock says
         self.agent = ledger.make_agent(provider.url, self.location)
         self.sync, self.engine = self.agent.sync, engine_of(self.agent)
@@ -80,7 +83,7 @@ class OldStore:
         self.provider.script(*([calls(*made)] if made else []), "Done.")
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+@pytest.fixture(scope="module", params=["sqlite-1", "postgres-1", "sqlite-2", "postgres-2"])
 def kind(request):
     return request.param
 
@@ -99,7 +102,7 @@ def old(kind, request, tmp_path_factory, model):
 
 @pytest.fixture
 def fresh(kind, request, tmp_path, model):
-    """A store of the test's own, still in format 1."""
+    """A store of the test's own, still in its old format."""
     return OldStore(kind, request, tmp_path, model)
 
 
@@ -118,13 +121,14 @@ def test_runs_calls_and_costs_read_as_the_release_reported_them(fresh):
     records = {record["id"]: record for record in audit(fresh.engine.database, Access(), Filters())}
     assert len(records) == len(fresh.reported["audit"])
     for before in fresh.reported["audit"]:
-        if before["status"] not in ("waiting", "approved"):
+        if before["status"] not in ("waiting", "approved", "deferred"):
             before["expires"] = None  # the release went on showing a deadline that had no meaning
         assert {name: records[before["id"]][name] for name in before} == before
 
     totals = fresh.engine.read_now(costs.totals, Access(), ["day", "model", "tool", "principal"])
     for before, total in zip(fresh.reported["costs"], totals, strict=True):
-        before["calls"] += before["tool"] == "look"  # the release had no row for a crashed read
+        if fresh.format == "1":  # which had no row for a crashed read
+            before["calls"] += before["tool"] == "look"
         before |= {name: Decimal(before[name] or 0) for name in ("model_cost", "tool_cost")}
         now = asdict(total) | total.group
         assert {name: now[name] for name in before} == before
@@ -185,19 +189,23 @@ def test_the_twin_of_an_approved_call_is_a_repeat(old):
 @pytest.mark.parametrize("name", ledger.DEFINITIONS)
 def test_an_approval_outlives_new_ways_of_describing_its_tool(old, name):
     (call,) = old.resume(name).calls
-    assert call.status == "done", call.result
-    assert len(ledger.done) == 1
+    no_longer_fits = old.format == "1" and name in ("with_aliased_parameter", "with_keyword")
+    was_refused = name == "with_aliased_parameter"  # by format 2, which offered the alias
+    if no_longer_fits or was_refused:  # format 1 offered a bound parameter, and no alias
+        assert (call.status in ("refused", "waiting"), ledger.done) == (True, [])
+    else:
+        assert (call.status, len(ledger.done)) == ("done", 1)
 
 
-def test_an_approval_is_void_once_its_tool_has_really_changed(fresh):
+def test_an_approved_call_that_no_longer_fits_is_refused(fresh):
     @tool(effect="write")
-    def ship(order: str):
+    def ship(order: str, carrier: str):
         """Ship an order, and charge for it."""
 
     agent = ledger.make_agent(fresh.provider.url, fresh.upgrade().location, [ship])
     fresh.script([])
     call = agent.sync.resume(fresh.ids["approved twins"]).calls[0]
-    assert (call.status, "void" in call.result) == ("refused", True)
+    assert (call.status, "changed" in call.result) == ("refused", True)
 
 
 def test_a_denial_stands_for_the_rest_of_its_run(old):
@@ -291,7 +299,9 @@ def test_finished_writes_are_recognised_however_their_tools_are_now_described(ol
     before = old.get("definitions done").calls
     as_now_offered = ledger.DEFINITIONS | {"with_aliased_parameter": {"orderId": "D4"}}
     again = old.start(*as_now_offered.items(), after="definitions done").calls
-    assert [call.repeat_of for call in again] == [call.id for call in before]
+    assert [call.repeat_of for call in again] == [
+        call.id if call.status == "done" else None for call in before
+    ]
 
 
 @pytest.mark.parametrize(
@@ -317,6 +327,67 @@ async def test_an_mcp_client_that_asks_again_gets_its_pending_call(old):
     assert ledger.done == [("pay", "mcp")]
 
 
+# What format 2 added
+
+
+@pytest.fixture
+def acme(fresh):
+    if fresh.format == "1":
+        pytest.skip("format 1 had no tenants")
+    return tenants.make_agent(fresh.provider.url, fresh.upgrade().location).sync
+
+
+def test_every_key_is_kept_and_knows_its_arguments_and_its_spelling(acme):
+    def status(*made, **options):
+        call = acme.call(*transfer_of(*made, **options), BO)
+        return call.status, call.repeat_of is not None
+
+    assert status("INV-1") == status("purged") == status("INV-7") == ("done", True)
+    assert status("INV-1", 11) == status("deferred INV-3") == ("refused", True)
+    assert status("inv-1") == ("waiting", True)
+    assert ledger.done == []
+    assert status("INV-4") == ("done", False)
+
+
+def test_a_call_in_doubt_keeps_the_idempotency_key_that_it_was_sent_with(fresh, acme):
+    in_doubt, not_sent = fresh.get("transfer in doubt").calls + fresh.get("not sent").calls
+    assert in_doubt.idempotency_key == in_doubt.id
+    assert acme.call(*transfer_of("raises INV-5"), BO).idempotency_key == not_sent.id
+
+
+def test_a_rename_or_a_new_parameter_in_the_same_deploy_forgets_no_write(fresh, acme):
+    @tool(effect="write", confirm=False, key=lambda ctx: ctx.arguments["invoice"])
+    def pay_invoice(invoice: str):
+        """Pay an invoice."""
+
+    @tool(effect="write", confirm=False, name="mail")
+    def longer_mail(to: str, copies: int = 1):
+        """Send a letter."""
+
+    agent = tenants.make_agent(fresh.provider.url, fresh.location, [pay_invoice, longer_mail]).sync
+    for invoice in ("INV-1", "purged"):
+        assert agent.call("pay_invoice", {"invoice": invoice}, BO).status == "waiting"
+    assert agent.call(*mail("raises named"), BO, conversation="ticket").status == "refused"
+    assert agent.call(*mail("imported"), BO, conversation="imported").status == "waiting"
+
+
+def test_approvals_edits_and_deferrals_go_on(fresh, acme):
+    acme.approve(fresh.call_id("endorsed"), by=MO)
+    assert statuses(acme.resume(fresh.ids["endorsed"])) == ["done"]
+    for amount, status in ((9, "done"), (7, "done"), (8, "refused")):
+        assert acme.call("credit", {"order": "C2", "amount": amount}, BO).status == status
+    assert statuses(acme.complete(fresh.call_id("deferred"), result="Paid.", by="bank")) == ["done"]
+    assert ledger.done == [("credit", "C1")]
+
+
+def test_an_undelivered_notice_is_delivered(fresh, acme):
+    fresh.execute("UPDATE toolpost_notices SET due = 0")
+    inbox = queue.SimpleQueue()
+    agent = tenants.make_agent(fresh.provider.url, fresh.location, notify=[inbox.put])
+    engine_of(agent).changed()
+    assert inbox.get(timeout=30).call.id == fresh.call_id("undelivered")
+
+
 # The migration itself
 
 DAMAGES = {
@@ -337,23 +408,33 @@ def test_damaged_runs_are_kept_and_stop_nothing_else(fresh, caplog):
     with pytest.raises(StoreError, match="damaged"):
         fresh.resume("approved")
     assert fresh.start(pay("paid")).calls[0].repeat_of
-    assert len(fresh.sync.runs()) == len(fresh.ids) + 1 - len(DAMAGES)
+    own = [each for each in fresh.reported["audit"] if each["agent"] != "agent"]
+    others = {each["run_id"] for each in own}
+    assert len(fresh.sync.runs()) == len(fresh.ids) + 1 - len(DAMAGES) - len(others)
 
     totals = fresh.engine.read_now(costs.totals, Access(agent="agent"), ["day", "principal"])
-    spent_before = sum(Decimal(total["tool_cost"]) for total in fresh.reported["costs"])
+    spent_before = sum(
+        Decimal(total["tool_cost"])
+        for total in fresh.reported["costs"]
+        if total["principal"] == "ana"
+    )
     assert sum(total.tool_cost for total in totals) == spent_before
     assert {total.group["principal"] for total in totals} == {"ana"}
 
 
 def test_a_migration_that_fails_halfway_changes_nothing(fresh, monkeypatch):
-    def convert_and_fail(transaction, convert=format1.convert_runs):
-        convert(transaction)
+    def convert_and_fail(transaction, version, convert=migration.convert_runs):
+        convert(transaction, version)
         raise StoreError("the disk is full")
 
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="disk is full"):
-        patch.setattr(format1, "convert_runs", convert_and_fail)
+        patch.setattr(migration, "convert_runs", convert_and_fail)
         fresh.upgrade().get("approved")
-    fresh.execute("SELECT epoch FROM toolpost_runs")
+    fresh.execute(
+        {"1": "SELECT epoch FROM toolpost_runs", "2": "SELECT identity FROM toolpost_calls"}[
+            fresh.format
+        ]
+    )
     assert statuses(fresh.upgrade().upgrade().resume("approved")) == ["done"]
 
 
@@ -373,8 +454,16 @@ def test_a_process_of_the_release_can_no_longer_write(old, statement):
         old.execute(statement)
 
 
+def test_a_process_of_format_2_can_no_longer_write_a_call(old):
+    old.get("paid")
+    with pytest.raises(
+        (sqlite3.OperationalError, psycopg.errors.UndefinedColumn), match="identity"
+    ):
+        old.execute("UPDATE toolpost_calls SET identity = NULL")
+
+
 def test_postgresql_asks_to_be_migrated(postgres, request, tmp_path, model):
-    store = OldStore("postgres", request, tmp_path, model)
+    store = OldStore("postgres-1", request, tmp_path, model)
     with pytest.raises(StoreError, match=r"older format 1.*toolpost migrate"):
         store.get("paid")
     toolpost("migrate", "--store", store.location)

@@ -172,15 +172,14 @@ async def test_a_store_that_reads_and_takes_no_write_is_not_healthy(store):
 
 LEAVING = """
 import sys, time
-from toolpost.journal import leases
 from toolpost.journal.store import open_store
 
 def outcome(transaction):
     time.sleep(0.2)
-    leases.probe(transaction, 7)
+    transaction.insert("toolpost_health", [{"id": 1, "at": 7}])
 
 heartbeat = open_store(sys.argv[1]).heartbeat
-heartbeat.vouch_for("attempt")
+heartbeat.vouch_for("attempt", "call")
 heartbeat.store_eventually("attempt", outcome)
 """
 

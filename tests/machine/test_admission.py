@@ -3,7 +3,18 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
-from support.machine import CALL, NOW, SECOND, VALUES, apply, held, new_run, reply, with_call
+from support.machine import (
+    CALL,
+    NOW,
+    REQUEST,
+    SECOND,
+    VALUES,
+    apply,
+    held,
+    new_run,
+    reply,
+    with_call,
+)
 from toolpost import Limits
 from toolpost.machine import events as ev
 from toolpost.machine.admission import (
@@ -13,14 +24,15 @@ from toolpost.machine.admission import (
     HookFailure,
     Moment,
     Peer,
-    is_void,
+    review,
     verdict,
 )
 from toolpost.machine.offers import Toolset
 from toolpost.machine.quotas import Use
 
 OTHER = "call_b_1_1"
-KEYED = ev.Values(digest="digest", identity="identity", key="key")
+KEYED = replace(VALUES, key="key")
+OTHER_VALUES = replace(VALUES, arguments='{"order": "A1", "currency": "EUR"}')
 ADMITTED, STARTED = ev.Admitted(CALL, VALUES), ev.Started(CALL, "attempt")
 NOT_PERMITTED = "Not run: this call is not permitted."
 DRAW = ev.Draw("refunds", "tenant", Decimal(100), amount=Decimal(30))
@@ -32,10 +44,21 @@ WORDS += " It does not free up with time."
 def judge(run=None, claims=None, attempt="attempt", patient=False, **facts):
     """The verdict, which must also be one that the call can take."""
     state, call = run or with_call()
-    facts = Facts(**{"effect": call.effect, "values": VALUES} | facts)
-    events = verdict(state, call, facts, claims or Claims(), Moment(NOW, attempt, patient))
+    events = verdict(
+        state, call, facts_of(call, facts), claims or Claims(), Moment(NOW, attempt, patient)
+    )
     apply(state, *events)
-    return events
+    return [without_idempotency_key(event) for event in events]
+
+
+def facts_of(call, facts):
+    request = ev.ApprovalRequest(**{name: facts.pop(name) for name in REQUEST if name in facts})
+    return Facts(**{"effect": call.effect, "values": VALUES, "request": request} | facts)
+
+
+def without_idempotency_key(event):
+    """tests/runtime/test_idempotency_keys.py has those."""
+    return replace(event, idempotency_key=None) if hasattr(event, "idempotency_key") else event
 
 
 def peers(*found, last_write=1, **more):
@@ -98,32 +121,55 @@ def test_invalid_arguments_are_explained_to_the_model():
 def test_the_model_is_not_blamed_for_a_schema_that_it_was_not_shown():
     words = "Not run: the tool has changed since this run began, and no longer takes these "
     words += "arguments. It needs a new turn."
-    note = "The tool changed after this run began."
+    note = "The tool changed, and this call no longer fits it."
     assert judge(outgrown=True) == [ev.Refused(CALL, words, "changed", note)]
 
 
+@pytest.mark.parametrize("today", [{"invalid": ""}, {"outgrown": True}])
+def test_an_approved_call_that_no_longer_fits_is_refused(today):
+    assert judge(approved(), **today)[0].rule == "changed"
+
+
+def test_other_values_than_were_approved_are_put_to_a_person():
+    (hold,) = judge(approved(), values=OTHER_VALUES, confirm=True)
+    assert hold.values == OTHER_VALUES
+
+
+def test_a_new_parameter_that_is_null_keeps_an_approval():
+    today = replace(VALUES, arguments='{"memo": null, "order": "A1"}')
+    assert judge(approved(), values=today, confirm=True) == [ev.Admitted(CALL, today), STARTED]
+
+
+def test_an_approval_under_either_of_two_policies_stays_good_under_that_one():
+    state, call = approved(approver="support")
+    judge((state, call), approver="finance", confirm=True)
+    apply(state, ev.Approved(CALL, "mo"))
+    assert judge((state, call), approver="support", confirm=True) == [STARTED]
+
+
 @pytest.mark.parametrize(
-    "today", [{"values": ev.Values(digest="other")}, {"invalid": ""}, {"outgrown": True}]
+    ("today", "becomes"),
+    [
+        ({}, "waiting"),
+        ({"summary": "In new words"}, "waiting"),
+        ({"allowed": False, "approver": "finance"}, "waiting"),
+        ({"approver": "finance"}, "asked again"),
+        ({"approvals": 2}, "asked again"),
+        ({"values": OTHER_VALUES}, "asked again"),
+        ({"outgrown": True}, "refused"),
+        ({"effect": None}, "refused"),
+    ],
 )
-def test_an_approval_is_void_if_what_would_run_is_not_what_was_shown(today):
-    words = "Not run: the tool changed after this call was made, so any approval is void. "
-    note = "The tool changed after this call was made."
-    refusal = ev.Refused(CALL, f"{words}Call it again.", "changed", note)
-    assert judge(approved(), **today) == [refusal]
-
-
-def test_a_waiting_call_is_void_once_its_tool_has_another_effect():
-    assert is_void(with_call("waiting")[1], Facts(effect="idempotent", values=VALUES))
-
-
-def test_an_approval_of_the_first_format_holds():
-    assert judge(approved(), values=ev.Values(digest="new"), former_digest="digest") == [STARTED]
+def test_a_review_changes_a_waiting_call_only_if_its_question_has_changed(today, becomes):
+    state, call = with_call("waiting")
+    apply(state, *review(state, call, facts_of(call, dict(today)), Moment(NOW), ran_hooks=True))
+    assert ("asked again" if call.version > 1 else call.status) == becomes
 
 
 def test_a_call_that_nobody_was_shown_is_not_bound_to_its_old_values():
     state, call = with_call()
     apply(state, ADMITTED)
-    assert judge((state, call), values=ev.Values(digest="other"))[-1] == STARTED
+    assert judge((state, call), values=OTHER_VALUES)[-1] == STARTED
 
 
 def test_a_validator_that_crashes_is_reported_and_voids_nothing():
@@ -162,7 +208,7 @@ def test_the_first_rule_of_the_way_that_objects_decides():
         "schema": {"invalid": "wrong"},
         "scopes": {"scopes": frozenset({"admin"})},
         "check": {"allowed": False},
-        "repeat": {"claims": Claims(key_holder=Peer(OTHER, "running"), uses=used(99).uses)},
+        "repeat": {"claims": Claims(key_holders=[Peer(OTHER, "running")], uses=used(99).uses)},
         "quota": {"draws": (DRAW,), "claims": used(99)},
         "confirm": {"confirm": True},
     }
@@ -176,12 +222,12 @@ def test_the_first_rule_of_the_way_that_objects_decides():
 
 
 def test_another_attempt_needs_no_claims_and_no_person():
-    taken = Claims(key_holder=Peer(CALL, "running"))
+    taken = Claims(key_holders=[Peer(CALL, "running")])
     assert judge(with_call("running", "put"), taken, confirm=True) == [STARTED]
     assert judge(with_call("running", "look"), attempt=None) == [ev.Started(CALL, "")]
 
 
-@pytest.mark.parametrize("today", [{"allowed": False}, {"values": ev.Values(digest="other")}])
+@pytest.mark.parametrize("today", [{"allowed": False}, {"values": OTHER_VALUES}])
 def test_a_write_that_may_not_be_tried_again_is_in_doubt_and_a_read_is_refused(today):
     why = "It was interrupted, and is no longer permitted to run again."
     assert judge(with_call("running", "put"), **today) == [ev.Doubted(CALL, why)]
@@ -195,14 +241,14 @@ def test_a_done_key_gives_the_earlier_outcome():
     holder = Peer(OTHER, "done", arguments="x" * 1001, result="paid")
     words = "Repeat: this was already done, so it was not run again. "
     words += f"It was done with the arguments {'x' * 1000}, and the result was: paid"
-    assert judge(claims=Claims(key_holder=holder)) == [ev.Repeated(CALL, words, OTHER)]
+    assert judge(claims=Claims(key_holders=[holder])) == [ev.Repeated(CALL, words, OTHER)]
     small = with_call(limits=Limits(result_bytes=99))
-    assert len(judge(small, Claims(key_holder=holder))[0].result) == 99
+    assert len(judge(small, Claims(key_holders=[holder]))[0].result) == 99
 
 
 def test_another_persons_outcome_is_not_quoted():
     words = "Repeat: this was already done, so it was not run again."
-    taken = Claims(key_holder=Peer(OTHER, "done"))
+    taken = Claims(key_holders=[Peer(OTHER, "done")])
     assert judge(approved(), taken) == [ev.Repeated(CALL, words, OTHER)]
 
 
@@ -234,7 +280,8 @@ def test_a_write_in_imported_history_is_shown_to_a_person():
 
 
 def test_a_new_key_is_a_new_action_outside_its_own_run():
-    assert judge(claims=peers(Peer(OTHER, "done", order=1)), values=KEYED)[-1] == STARTED
+    assert judge(claims=peers(Peer(OTHER, "done", has_key=True)), values=KEYED)[-1] == STARTED
+    assert judge(claims=peers(Peer(OTHER, "done")), values=KEYED)[0].earlier == OTHER
     own = peers(Peer(OTHER, "done", same_turn=True, order=1), last_write=2)
     assert judge(claims=own, values=KEYED)[0].earlier == OTHER
 
@@ -245,7 +292,7 @@ def test_a_write_does_not_run_while_the_same_one_is_undecided(status):
     refusal = ev.Refused(CALL, words, "repeat", repeat_of=OTHER)
     done = Peer("z", "done", same_turn=True, order=1)
     assert judge(approved(), peers(done, Peer(OTHER, status))) == [refusal]
-    assert judge(claims=Claims(key_holder=Peer(OTHER, status))) == [refusal]
+    assert judge(claims=Claims(key_holders=[Peer(OTHER, status)])) == [refusal]
 
 
 def test_a_patient_driver_waits_only_for_a_rival_that_is_running():
@@ -326,7 +373,7 @@ def test_a_person_is_given_every_reason_at_once():
 
 def test_a_request_for_approval_journals_all_that_the_approver_needs():
     asked = {"approver": "finance", "approvals": 2, "summary": "Pay A1", "editable": ("order",)}
-    assert judge(confirm=True, **asked) == [ev.Held(CALL, VALUES, NOW + 86_400, "confirm", **asked)]
+    assert judge(confirm=True, **asked) == [held(expires=NOW + 86_400, **asked)]
 
 
 def test_an_edited_call_is_always_held():

@@ -31,4 +31,5 @@ def test_the_annotated_journal_is_what_its_program_prints(capsys):
 
 def test_every_table_is_described():
     created = re.findall(r"CREATE TABLE (\w+)", "".join(schema.SCRIPTS))
+    created.remove("toolpost_former_keys")  # which lasts only for a migration
     assert set(re.findall(r"`(toolpost_\w+)`", PAGE)) == {*created, "toolpost_format"}

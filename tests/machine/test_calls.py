@@ -20,6 +20,9 @@ from toolpost.machine.calls import (
 STATUSES = get_args(CallStatus)
 DRAW = ev.Draw("refunds", "tenant", Decimal(5))
 EVENTS = [
+    ev.Suspended(CALL),
+    ev.Cleared(CALL, "li"),
+    ev.Reinstated(CALL, "li"),
     ev.Admitted(CALL, VALUES),
     held(),
     ev.Endorsed(CALL, "li"),
@@ -59,7 +62,7 @@ def test_the_table_has_every_status_and_every_event_of_a_call():
 def test_an_event_moves_a_call_as_the_table_says_or_raises_and_changes_nothing(status):
     for event in EVENTS:
         state, call = with_call(status)
-        if (status, type(event)) in TRANSITIONS:
+        if (status, type(event)) in TRANSITIONS and not isinstance(event, ev.Cleared):
             apply(state, event)
             assert call.status == TRANSITIONS[status, type(event)]
             continue
@@ -75,17 +78,22 @@ def test_only_a_queued_or_approved_call_can_begin():
     assert before_a_start == {"queued", "approved", "running"}
 
 
-def test_a_started_call_never_waits_again_and_a_finished_one_never_reopens():
-    for status in UNDECIDED:
-        assert reachable_from(status).isdisjoint(UNSTARTED)
+def test_a_finished_call_never_reopens():
     for status in set(STATUSES).difference(OPEN):
         assert reachable_from(status) <= {status, "done", "failed"}
-    for status in ("refused", "denied", "expired", "skipped"):
-        assert reachable_from(status) == {status}
 
 
-def test_doubt_ends_only_in_an_outcome():
-    assert reachable_from("in_doubt").isdisjoint({"running", "refused", "denied", "expired"})
+@pytest.mark.parametrize("back", [ev.Cleared, ev.Reinstated])
+def test_only_a_call_that_never_started_comes_back_from_doubt(back):
+    ways = {
+        kind for (old, kind), new in TRANSITIONS.items() if old in UNDECIDED and new in UNSTARTED
+    }
+    assert ways == {ev.Cleared, ev.Reinstated}
+    with pytest.raises(IllegalTransitionError):
+        apply(with_call("in_doubt")[0], back(CALL, "li"))
+    state, call = with_call("approved")
+    apply(state, ev.Suspended(CALL), back(CALL, "li"))
+    assert call.status in UNSTARTED and not call.counts
 
 
 def test_any_legal_life_gives_the_model_one_result_and_bills_each_attempt():
@@ -93,14 +101,17 @@ def test_any_legal_life_gives_the_model_one_result_and_bills_each_attempt():
         choose, life = random.Random(seed).choice, []
         state, call = with_call()
         for _ in range(12):
-            life.append(choose([e for e in EVENTS if (call.status, type(e)) in TRANSITIONS]))
+            legal = [each for each in EVENTS if (call.status, type(each)) in TRANSITIONS]
+            life.append(
+                choose([e for e in legal if not (call.attempts and isinstance(e, ev.Cleared))])
+            )
             apply(state, life[-1])
             kinds = [type(event) for event in life]
             results = sum(isinstance(event, ev.Result) for event in life)
             told = sum(message.role == "tool" for message in state.messages)
             assert results == told == (call.status not in OPEN), seed
             assert state.spent == call.cost == 3 * kinds.count(ev.Started) + kinds.count(ev.Charged)
-            assert not call.counts or ev.Started in kinds
+            assert not call.counts or {ev.Started, ev.Suspended, ev.Contradicted} & set(kinds)
 
 
 @pytest.mark.parametrize("status", STATUSES)
@@ -133,7 +144,7 @@ def test_admission_sets_the_values_that_everyone_sees():
 def test_a_new_hold_makes_earlier_approvals_lapse():
     state, call = with_call("approved")
     assert (call.version, call.decision.by) == (1, "li")
-    values = ev.Values(digest="other")
+    values = ev.Values(key="other")
     again = held(values=values, rule="repeat", note="Again?", earlier="call_b_1_1", approver="boss")
     apply(state, again)
     assert (call.version, call.votes, call.decision, call.deadline) == (2, [], None, NOW + 100)

@@ -192,13 +192,6 @@ def test_a_decision_names_the_version_that_was_shown():
     assert "has changed since it was shown" in conflict(commands.check_version, call, 0)
 
 
-def test_a_void_call_says_what_to_do():
-    assert str(commands.void(waiting()[1])) == (
-        f"{CALL} is void: the tool pay has changed since the call was made, so it cannot run. "
-        "Deny it, or resume the run, and the model is told to call again."
-    )
-
-
 def test_only_the_editable_arguments_can_be_edited():
     run = waiting(editable=("amount", "note"))
     commands.check_edit(*run, LI, ["amount"], NOW)
@@ -251,16 +244,18 @@ def test_only_a_call_in_doubt_can_be_settled():
 
 
 @pytest.mark.parametrize(("happened", "what"), [(True, "happened"), (False, "not happened")])
-def test_the_first_settlement_wins(happened, what):
+def test_the_first_settlement_wins_over_any_but_that_it_happened(happened, what):
     state, call = with_call("in_doubt")
     apply(state, *commands.settle(state, call, LI, happened, "", "over"))
     words = f"{CALL} was already settled as {what} by li."
     assert commands.settle(state, call, LI, happened, "", "over") == []
     assert conflict(commands.settle, state, call, BO, happened, "", "over") == words
-    assert conflict(commands.settle, state, call, LI, not happened, "", "over") == words
-    assert "settled by li" in conflict(commands.complete, state, call, BO, True, "")
-    apply(state, ev.Contradicted(CALL, "late"))
-    assert conflict(commands.settle, state, call, LI, happened, "", "over") == words
+    if happened:
+        assert conflict(commands.settle, state, call, LI, False, "", "over") == words
+    else:
+        correction = [ev.Contradicted(CALL, "paid", "bo")]
+        assert commands.settle(state, call, BO, True, "paid", "over") == correction
+        assert commands.complete(state, call, BO, True, "paid") == correction
 
 
 @pytest.mark.parametrize(("happened", "result"), [(True, ev.Returned), (False, ev.Failed)])
@@ -285,7 +280,7 @@ def test_a_webhook_may_be_delivered_twice_but_not_change_its_mind():
         assert "already completed by li" in conflict(commands.complete, state, call, LI, *other)
 
 
-@pytest.mark.parametrize("status", ["waiting", "in_doubt", "done"])
+@pytest.mark.parametrize("status", ["waiting", "done"])
 def test_a_call_that_never_deferred_takes_no_completion(status):
     words = f"{CALL} is not deferred: it is {status}."
     assert conflict(commands.complete, *with_call(status), LI, True, "") == words

@@ -10,7 +10,7 @@ from toolpost.machine import events as ev
 from toolpost.machine.erasure import ERASED, before_erasing, erased
 
 WORDS = "PRIVATE"
-VALUES = ev.Values(WORDS, WORDS, WORDS, WORDS, "key")
+VALUES = ev.Values(WORDS, WORDS, WORDS, (WORDS,), "key")
 DRAWS = (ev.Draw("refunds", "digest", Decimal(9), amount=Decimal(1), label=WORDS),)
 CALLING = Message("assistant", (Text(WORDS), *tool_calls(("pay", {"order": WORDS}))))
 TALKATIVE = [
@@ -41,6 +41,9 @@ TALKATIVE = [
     *(kind(CALL, WORDS) for kind in (ev.Denied, ev.Expired, ev.Skipped)),
 ]
 WORDLESS = [
+    ev.Suspended(CALL),
+    ev.Cleared(CALL, "li"),
+    ev.Reinstated(CALL, "li"),
     ev.Paused(),
     ev.Cancelled("li"),
     ev.Requested("m"),

@@ -52,7 +52,7 @@ def test_a_principal_brings_current_scopes_and_attributes():
     brought = ev.Resumed(MORE, ("orders", "refunds"), "trace", {"locale": "zh"})
     assert resuming.resumed(ended("stopped"), ANA, MORE, "trace") == [brought]
     (event,) = resuming.reopened(ended("stopped"), MORE, Principal("ana"))
-    assert event == ev.Resumed(MORE, ())
+    assert event == ev.Resumed(MORE, (), attributes={})
 
 
 def test_a_stopped_run_that_is_resumed_to_reconcile_stays_stopped():

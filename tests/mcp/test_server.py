@@ -54,7 +54,7 @@ async def test_the_official_client_drives_our_server(provider, tmp_path):
         await agent.approve(run.pending[0].id, by="boss")
     async with serving_bank(provider, 60) as client:
         assert await ask(client, "pay", n=1) == (False, "paid")
-        assert "Repeat" in (await ask(client, "pay", n=1, note="again"))[1]
+        assert "already done" in (await ask(client, "pay", n=1, note="again"))[1]
         asking = asyncio.create_task(ask(client, "pay", n=2))
         while not (waiting := await agent.runs("waiting")):
             await asyncio.sleep(0.05)

@@ -89,13 +89,15 @@ def test_a_write_that_errs_or_loses_its_connection_is_in_doubt_and_sent_once(pro
 
 
 @pytest.mark.parametrize("restarted", [False, True])
-def test_a_changed_definition_voids_a_pending_approval(provider, restarted):
+def test_a_changed_definition_stops_a_write_until_the_application_has_loaded_it(
+    provider, restarted
+):
     def change():
         Path("description").write_text("Now it does more.")
         return restarted and Agent(provider.model(), mcp.connect(**SERVER, allow=["echo"]))
 
     run = approved(provider, mcp.connect(**SERVER, allow=["echo"]), "echo", change)
-    assert ("approval is void" in run.calls[0].result, Path("calls").exists()) == (True, False)
+    assert (run.calls[0].status == "done", Path("calls").exists()) == (restarted, restarted)
 
 
 def test_streamable_http_and_its_loss(provider):

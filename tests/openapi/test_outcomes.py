@@ -35,7 +35,7 @@ def test_a_write_whose_connection_is_lost_is_in_doubt_and_was_sent_once(api, met
     api.answer = hang_up
     found = called(write(api, method))
     assert (found.status, "connection was lost" in found.note) == ("in_doubt", True)
-    assert [seen.headers["idempotency-key"] for seen in api.seen] == [found.id]
+    assert [seen.headers["idempotency-key"] for seen in api.seen] == [found.idempotency_key]
 
 
 def test_an_answer_that_is_not_http_leaves_a_write_in_doubt(api):
@@ -73,7 +73,7 @@ def test_an_operation_declared_idempotent_is_tried_again_with_the_same_key(api):
     api.answer = lambda handler: answers.pop(0)(handler)
     found = called(write(api, "PUT", effect="idempotent"))
     assert found.status == "done"
-    assert [seen.headers["idempotency-key"] for seen in api.seen] == [found.id] * 2
+    assert [seen.headers["idempotency-key"] for seen in api.seen] == [found.idempotency_key] * 2
 
 
 @pytest.mark.parametrize(

@@ -90,8 +90,8 @@ def test_no_digest_of_a_sensitive_value_is_exported():
     agent = till(key=card, quotas=[Quota("cards", 9, per=card)])
     text = paid(agent).read_text()
     stored = Path(STORE + "-wal").read_bytes().decode(errors="replace")
-    digests = set(re.findall(r'"(?:key|identity|digest|subject)":"(\w{32})"', stored))
-    assert len(digests) == 4
+    digests = set(re.findall(r'(?:key|fingerprints|subject)":\[?"([\w-]{32,36})"', stored))
+    assert len(digests) == 5
     assert [digest for digest in digests if digest in text] == []
 
 
@@ -170,13 +170,13 @@ def without_event(number):
     ("change", "message"),
     [
         (
-            lambda text: text.replace('"version": 1', '"version": 2'),
-            "version 2 .* Upgrade toolpost",
+            lambda text: text.replace('"version": 2', '"version": 3'),
+            "version 3 .* Upgrade toolpost",
         ),
         (lambda text: text[: len(text) // 2], "damaged: .*truncated"),
         (lambda text: "", "damaged: it is empty"),
         (lambda text: f"```json\n{text}```", r"damaged: JSON is malformed.*byte 0"),
-        (lambda text: text.replace('"version": 1', '"version": "1"'), r"damaged: .*\$.version"),
+        (lambda text: text.replace('"version": 2', '"version": "2"'), r"damaged: .*\$.version"),
         (lambda text: '{"name": "package"}', "not a conversation"),
         (lambda text: text.replace('"started"', '"begun"'), r"damaged: .*\$.runs\[0\].events\[2\]"),
         (without_event(0), "damaged: .* lost its first event"),

@@ -123,7 +123,7 @@ def test_calls_outside_the_replay_still_hold_their_keys_and_quotas(store):
     agent = desk(store, **policy)
     refund(agent, "A1", 400)
     since = time.time()
-    later = [refund(agent, "A1", 5), refund(agent, "A2", 200), refund(agent, "A3", 90)]
+    later = [refund(agent, "A1", 400), refund(agent, "A2", 200), refund(agent, "A3", 90)]
     assert [(each.status, bool(each.repeat_of)) for each in later] == [
         ("done", True),
         ("refused", False),

@@ -143,13 +143,13 @@ def test_a_charge_by_a_hook_that_refuses_is_in_every_report(shop, provider):
     assert (run.cost.tools, run.calls[0].cost, total["tool_cost"]) == (0.5, 0.5, "0.5")
 
 
-def test_approving_a_call_whose_tool_has_changed_says_that_it_is_void(shop):
+def test_approving_a_call_that_no_longer_fits_says_so(shop):
     call = waiting(shop, shop.agent(), 5)
-    deployed = shop.agent(description="Now it pays double.")
-    with pytest.raises(ConflictError, match="void"):
+    deployed = shop.agent(effect="idempotent")
+    with pytest.raises(ConflictError, match="is refused"):
         deployed.sync.approve(call.id, by="boss")
     assert statuses(deployed.sync.resume(call.run_id)) == ["refused"]
-    assert "Call it again" in shop.provider.last.results[0]
+    assert "no longer available" in shop.provider.last.results[0]
 
 
 def test_a_reordered_required_or_enum_is_no_change(provider, store):

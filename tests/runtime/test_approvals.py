@@ -124,13 +124,13 @@ def test_the_first_decision_wins(shop):
             agent.sync.approve(unknown, by="boss")
 
 
-def test_approvals_expire_and_waiting_time_does_not_count(shop, monkeypatch):
+def test_approvals_expire_and_waiting_time_does_not_count(shop, clock):
     agent = shop.agent()
     late, unused, prompt = (
         shop.waiting(agent, limits=Limits(approval_seconds=s)) for s in (500, 500, 86400)
     )
     agent.sync.approve(unused.pending[0].id, by="boss")
-    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 1000)
+    clock.ahead = 1000
     with pytest.raises(ConflictError, match="expired"):
         agent.sync.approve(late.pending[0].id, by="boss")
     agent.sync.approve(prompt.pending[0].id, by="boss")
@@ -144,13 +144,19 @@ def test_approvals_expire_and_waiting_time_does_not_count(shop, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "change",
-    [{"description": "Now it pays double."}, {"effect": "idempotent"}, {"approver": "finance"}],
+    ("change", "status"),
+    [
+        ({"description": "In other words."}, "done"),
+        ({"effect": "idempotent"}, "refused"),
+        ({"approver": "finance"}, "waiting"),
+        ({"approvals": 2}, "waiting"),
+    ],
 )
-def test_an_approval_is_void_once_the_tool_changes(shop, change):
+def test_an_approved_call_is_judged_by_todays_tool(shop, change, status):
     run = shop.waiting(shop.agent())
     shop.agent().sync.approve(run.pending[0].id, by="boss")
-    assert (statuses(shop.agent(**change).sync.resume(run.id)), shop.paid) == (["refused"], [])
+    assert statuses(shop.agent(**change).sync.resume(run.id)) == [status]
+    assert len(shop.paid) == (status == "done")
 
 
 def test_the_check_the_approver_and_the_tool_see_the_same_values(provider, store):

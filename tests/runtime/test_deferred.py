@@ -1,7 +1,5 @@
 """Results that come later, on both databases."""
 
-import time
-
 import pytest
 from pydantic import BaseModel
 
@@ -46,10 +44,10 @@ def test_the_completion_may_come_before_the_tool_has_returned(shop, provider):
 
 
 @pytest.mark.parametrize(("effect", "status"), [("write", "in_doubt"), ("read", "failed")])
-def test_past_its_time_a_write_is_in_doubt_and_a_read_has_failed(shop, monkeypatch, effect, status):
+def test_past_its_time_a_write_is_in_doubt_and_a_read_has_failed(shop, clock, effect, status):
     agent = shop.agent(later, effect=effect, confirm=False)
     run = shop.waiting(agent)
-    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 101)
+    clock.ahead = 101
     assert statuses(agent.sync.resume(run.id)) == [status]
     if effect == "write":
         assert statuses(agent.sync.complete(run.calls[0].id, result="late", by="bank")) == ["done"]

@@ -281,7 +281,7 @@ def test_a_script_needs_no_clean_up_and_a_hung_read_does_not_hold_up_exit(provid
         for line in done.stderr.splitlines()
         if not line.startswith(("The tool hang timed out", "Executing <"))
     ] == []
-    assert os.listdir(".toolpost") == ["runs.db"]
+    assert sorted(os.listdir(".toolpost")) == ["runs.db", "runs.db-mark"]
     assert stat.S_IMODE(os.stat(".toolpost/runs.db").st_mode) == 0o600
 
 

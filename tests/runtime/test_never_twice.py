@@ -189,7 +189,9 @@ def test_a_key_holds_across_runs_and_tells_other_principals_little(shop, provide
         and '"amount":"5"' in again.result
         and "paid" in again.result
     )
-    assert other.result == "Repeat: this was already done, so it was not run again."
+    assert other.result == (
+        "Not run: this can be done only once, and it was already done with other arguments."
+    )
     assert statuses(
         shop.agent(key=by_order, check=lambda ctx: False).sync.run("Go", principal=owner)
     ) == ["refused"]
@@ -339,7 +341,7 @@ def test_the_model_is_sent_what_the_journal_holds_after_a_conflict(shop, provide
         checks.append(ctx)
         if len(checks) == 1:  # something else is appended while the first check fails
             agent._engine.database.write_now(
-                lambda t: amend(t, ctx.run_id, lambda _: [events.Charged(ctx.call_id, 1)], 0)
+                lambda t: amend(t, ctx.run_id, lambda _: [events.Charged(ctx.call_id, 1)])
             )
         return len(checks) > 1
 

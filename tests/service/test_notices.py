@@ -2,6 +2,7 @@ import json
 import os
 import re
 import threading
+from functools import partial
 
 import pytest
 import standardwebhooks
@@ -125,3 +126,17 @@ def test_the_manuals_function_sends_a_link_until_it_is_taken(
 @tool(effect="write")
 def refund_order() -> None:
     """Refund an order."""
+
+
+def _send(place, notice):
+    """A receiver that is made twice."""
+
+
+def test_a_receiver_has_a_lasting_name_only_if_nothing_else_could_have_it():
+    def names(*receivers):
+        return list(courier._by_name(receivers))
+
+    chat, mail = partial(_send, "chat"), partial(_send, "mail")
+    assert names(chat, mail)[1:] == names(mail) != names(chat)
+    for ambiguous in (lambda notice: None, [].append, partial(_send, object())):
+        assert names(ambiguous) != names(ambiguous)

@@ -3,7 +3,8 @@
 scheduler   the virtual clock, and an event loop for each process
 faults      what can go wrong where, and how often under this seed
 processes   a process, its link to the store, its heartbeat and its worker
-shop        the agent and its tools
+shop        the agent and its tools, in each of its versions
+changes     deploys, restores, migrations and purges
 bank        the outside ledger that the tools act on
 model       the model, which also checks each history that it is sent
 people      customers and staff, who keep their own notes of what they were told

@@ -46,7 +46,8 @@ class Bank:
         if fault == "tool raises before acting":
             raise ConnectionError
         if ctx.call_id in self.ledger:
-            world.require(is_idempotent, f"{ctx.call_id} ran twice")
+            may_repeat = is_idempotent or world.changes.admits_second_run(ctx)
+            world.require(may_repeat, f"{ctx.call_id} ran twice")
         else:
             self._enter(ctx, tool)
         await asyncio.sleep(self._delay(is_slow))
@@ -70,7 +71,7 @@ class Bank:
             tenant=principal.tenant,
             person=principal.id,
             tool=tool,
-            ref=arguments["ref"],
+            ref=arguments["ref"].lower(),
             amount=arguments.get("amount", 0),
             at=self._world.now,
             process=ctx.deps,

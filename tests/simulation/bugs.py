@@ -4,10 +4,11 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from simulation.processes import Link
-from toolpost.journal import claims, leases
-from toolpost.machine import commands, quotas
+from toolpost.journal import claims, leases, restores
+from toolpost.machine import commands, identity, quotas
 from toolpost.runtime import liveness
 from toolpost.runtime.steps import execute
+from toolpost.tools.arguments import Arguments
 
 
 def silence_is_death():
@@ -51,7 +52,7 @@ def nothing_is_synced():
 
 
 def late_results_are_dropped():
-    return patch.object(execute, "_hand_over", lambda advance, call, attempt, change: None)
+    return patch.object(execute, "_hand_over", lambda *arguments: None)
 
 
 def quotas_always_fit():
@@ -66,6 +67,23 @@ def summaries_leave_effects_out():
     return patch.object(claims, "side_effects", lambda transaction, state: [])
 
 
+def a_rename_starts_afresh():
+    return patch.object(claims, "possible_former_names", lambda names, rosters: [])
+
+
+def a_new_parameter_makes_a_new_write():
+    forms = Arguments.forms
+    return patch.object(Arguments, "forms", lambda arguments: forms(arguments)[1:2])
+
+
+def a_restore_goes_unseen():
+    return patch.object(restores.Origin, "was_left_for", lambda stored, seen: False)
+
+
+def capitals_make_a_new_key():
+    return patch.object(identity, "_folded", lambda key: key)
+
+
 # Each bug, with the kinds of fault that show it soonest. They only make the search short.
 BUGS = {
     silence_is_death: {"slow tool", "outage"},
@@ -76,4 +94,8 @@ BUGS = {
     quotas_always_fit: {"slow store"},
     anyone_approves: {"slow store"},
     summaries_leave_effects_out: {"slow store"},
+    a_rename_starts_afresh: {"deploy"},
+    a_new_parameter_makes_a_new_write: {"deploy"},
+    a_restore_goes_unseen: {"restore"},
+    capitals_make_a_new_key: {"key in capitals"},
 }

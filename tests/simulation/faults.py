@@ -39,6 +39,10 @@ CHANCES = {
     "hook": {"slow hook": 0.5, "hook raises": 0.04},
     "model": {"slow model": 0.2, "model error": 0.2, "cut reply": 0.04},
     "receiver": {"slow receiver": 0.2, "receiver raises": 0.3},
+    "spelling": {"key in capitals": 0.2},
+    "start": {"skewed clock": 0.6},
+    "operations": {"deploy": 0.14, "restore": 0.04, "migration": 0.04, "purge": 0.06},
+    "new chat": {"imported history": 0.3},
     "request": {"caller hangs up": 0.15},
 }
 KINDS = sorted({kind for kinds in CHANCES.values() for kind in kinds})

@@ -20,6 +20,7 @@ _TOOLS = [
     "tip",
     "tip",
     "reserve",
+    "credit",
     "payout",
 ]
 _USAGE = Usage(100, 10)
@@ -32,9 +33,15 @@ def some_call(world, chat):
     if tool in ("tip", "reserve"):
         return tool, {"ref": f"{chat}/{random.choice('aab')}"}
     order = {"ref": f"order-{int(world.elapsed / 40) + random.randrange(2)}."}
+    if world.faults.at("spelling"):
+        order["ref"] = order["ref"].upper()
     if tool == "refund":
         return tool, order | {"amount": random.choice([10, 20, 30])}
     return tool, order
+
+
+def name_among(names, tool):
+    return "pay_supplier" if tool == "pay" and "pay" not in names else tool
 
 
 class Channel:
@@ -62,13 +69,13 @@ class Channel:
             raise ProviderError("The prompt is too long.", 400, "context_length_exceeded")
         if not options.tools:
             return self._summary()
-        reply = self._reply(messages)
+        reply = self._reply(messages, [spec.name for spec in options.tools])
         if fault == "cut reply":
             world.cut_labels.update(call.id for call in reply.calls)
             return Reply(reply, "length", usage=_USAGE)
         return Reply(reply, "calls" if reply.calls else "end", usage=_USAGE)
 
-    def _reply(self, messages):
+    def _reply(self, messages, offered):
         random = self._world.random
         prompts = [re.search(r"(chat-\d+) (words-\d+\.)( Tip\.)?", each.text) for each in messages]
         chat, words, wants_tip = [found for found in prompts if found][-1].groups()
@@ -83,7 +90,11 @@ class Channel:
         else:
             return said("assistant", f"You said {words}")
         calls = [
-            ToolCall(f"label-{self._world.next_number()}", tool, json.dumps(arguments))
+            ToolCall(
+                f"label-{self._world.next_number()}",
+                name_among(offered, tool),
+                json.dumps(arguments),
+            )
             for tool, arguments in made
         ]
         return Message("assistant", (Text("Let me see."), *calls))

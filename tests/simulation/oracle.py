@@ -4,15 +4,20 @@ from collections import Counter, defaultdict
 from itertools import combinations
 
 from simulation import shop
-from toolpost.journal import events, leases, quotas
+from simulation.changes import ADMITTED_ABSENCE
+from toolpost.journal import events, quotas
 from toolpost.machine import events as ev
 from toolpost.machine.calls import run_of
 from toolpost.machine.outcomes import STARTED_AFTER_ALL
 from toolpost.machine.people import Access
 from toolpost.machine.state import UNFINISHED
 
-# Silence is watched for half a lease. The beats at its two ends can fall just outside an absence.
-_ADMITTED_ABSENCE = leases.LEASE_SECONDS / 2 - 1.5
+_PAY = ("pay", "pay_supplier")
+
+
+def _question_of(hold):
+    need = (hold.request.approver, hold.request.approvals, hold.values.arguments)
+    return need, hold.earlier, hold.warnings, hold.over
 
 
 class Oracle:
@@ -20,10 +25,12 @@ class Oracle:
         self._world = world
         self._require = world.require
         self._read = world.disk.database.read_now
-        self._ledger = world.bank.ledger
+        self._purged, self._lost = world.changes.purged, world.changes.lost
+        self._ledger = {id: each for id, each in world.bank.ledger.items() if id not in self._lost}
         self._events, self._runs = {}, {}
-        for row in self._rows("SELECT id FROM toolpost_runs ORDER BY id"):
-            self._read(lambda transaction, id=row["id"]: self._load(transaction, id))
+        stored = [row["id"] for row in self._rows("SELECT id FROM toolpost_runs ORDER BY id")]
+        for run_id in [*stored, *self._purged]:
+            self._read(lambda transaction, id=run_id: self._load(transaction, id))
         self._calls = {id: call for run in self._runs.values() for id, call in run.calls.items()}
 
     def check(self):
@@ -36,6 +43,8 @@ class Oracle:
         self._no_effect_is_doubled()
         self._the_journal_tells_the_truth()
         self._refunds_were_approved()
+        self._imported_writes_were_asked_about()
+        self._nobody_is_asked_in_a_loop()
         self._quotas_hold()
         self._no_decision_is_lost()
         self._every_run_ended()
@@ -44,7 +53,7 @@ class Oracle:
         self._erased_words_are_gone()
 
     def _load(self, transaction, run_id):
-        self._events[run_id] = events.events_of(transaction, run_id)
+        self._events[run_id] = self._purged.get(run_id) or events.events_of(transaction, run_id)
         self._runs[run_id] = events.folded(transaction, run_id, self._events[run_id])
 
     def _rows(self, sql):
@@ -54,12 +63,20 @@ class Oracle:
         """Whether it was settled as not having happened, in a way that the guarantees admit."""
         call = self._calls[effect.call_id]
         settlement = call.settlement
+        if call.was_cleared:
+            return self._was_cleared_wrongly(effect)
         if not isinstance(settlement, ev.SettledFailed):
             return False
-        if effect.process.seconds_absent(call.started, settlement.at) >= _ADMITTED_ABSENCE:
+        since = call.started or self._world.changes.suspended[call.id]
+        if effect.process.seconds_absent(since, settlement.at) >= ADMITTED_ABSENCE:
             return True
         person_looked_too_soon = effect.at < settlement.at and settlement.by != "reconcile"
         return person_looked_too_soon and call.id in self._world.staff.found_nothing
+
+    def _was_cleared_wrongly(self, effect):
+        since = self._world.changes.suspended.get(effect.call_id, effect.at)
+        was_absent = effect.process.seconds_absent(since, self._world.now) >= ADMITTED_ABSENCE
+        return was_absent or effect.call_id in self._world.staff.found_nothing
 
     def _counts_at(self, effect, moment):
         is_undone = effect.undone_at is not None and effect.undone_at < moment
@@ -73,22 +90,48 @@ class Oracle:
             for first, second in combinations(effects, 2):
                 if self._counts_at(first, second.at) and second.call_id not in self._admitted:
                     self._require(
-                        first.tool not in shop.KEYED and self._is_meant_again(first, second),
+                        self._may_both_happen(first, second),
                         f"paid twice: {first.tool} {first.ref}, {first.call_id} {second.call_id}",
                     )
 
+    def _may_both_happen(self, first, second):
+        if first.tool == "credit":
+            return not all(each.process.version.credit_has_key for each in (first, second))
+        return first.tool not in shop.KEYED and self._is_meant_again(first, second)
+
+    def _imported_writes_were_asked_about(self):
+        for run_id, ref, told_at in self._world.imports:
+            if run_id in self._purged or self._runs[run_id].opened.erased:
+                continue
+            for effect in self._ledger.values():
+                is_later = (self._calls[effect.call_id].started or 0) > told_at
+                if (effect.tool, effect.ref) == ("tip", ref) and is_later:
+                    was_asked = self._world.staff.approvals[effect.call_id]
+                    self._require(was_asked, f"{effect.call_id} repeated an imported write")
+
+    def _nobody_is_asked_in_a_loop(self):
+        """A question that was answered comes again only after an edit, or when it has expired."""
+        for call in self._calls.values():
+            questions = [(_question_of(grant.hold), grant) for grant in call.grants]
+            for (first, earlier), (second, later) in combinations(questions, 2):
+                is_loop = first == second and later.hold.at < earlier.expires
+                is_erased = self._runs[run_of(call.id)].opened.erased
+                self._require(is_erased or not is_loop, f"{call.id} was asked about in a loop")
+
     def _is_meant_again(self, first, second):
-        """A person approved who could see the first, or an erasure has begun the chat afresh."""
+        """A person approved who could see the first, or a removal has begun the chat afresh."""
         approvals = self._world.staff.approvals[second.call_id]
         if any(approval.looked_at > first.at for approval in approvals):
             self._world.tally["repeats that a person approved"] += 1
             return True
-        return self._runs[first.run_id].opened.erased
+        return self._runs[first.run_id].opened.erased or first.run_id in self._purged
 
     def _the_journal_tells_the_truth(self):
         rows = {row["id"]: row["status"] for row in self._rows("SELECT * FROM toolpost_calls")}
         for id, call in self._calls.items():
-            if call.has_effect:  # the row of a read is written only with its result
+            if id in self._lost:
+                continue
+            if call.has_effect and run_of(id) not in self._purged:  # a read's comes with its result
                 self._require(rows.get(id) == call.status, f"the row of {id} is not {call.status}")
             self._require(call.cost <= self._world.bank.attempts[id], f"{id} was overcharged")
             was_cut = call.label in self._world.cut_labels
@@ -100,15 +143,19 @@ class Oracle:
 
     def _check_recorded(self, call, effect):
         """Even a settlement that the guarantees admit gives way to a result that is known."""
-        is_known = effect.was_answered and effect.process.is_alive
+        is_known = effect.was_answered and effect.process.is_alive and not self._is_forgotten(call)
         if is_known or call.id not in self._admitted:
             self._require(call.status == "done", f"{call.id} happened, and is {call.status}")
         if isinstance(call.settlement, ev.SettledFailed):
             problem = f"{call.id} was settled as not having happened while it could still act"
             self._require(call.id in self._admitted, problem)
 
+    def _is_forgotten(self, call):
+        """Whether a late result could have found its run gone, or have been lost in a restore."""
+        return run_of(call.id) in self._purged or self._world.changes.restores
+
     def _check_repeat(self, call):
-        if self._was_started_after_all(call.repeat_of or call.id):
+        if call.repeat_of in self._lost or self._was_started_after_all(call.repeat_of or call.id):
             return
         earlier = self._ledger.get(call.repeat_of)
         tenant = self._runs[run_of(call.id)].opened.tenant
@@ -126,21 +173,24 @@ class Oracle:
                 people = {
                     by.id
                     for by, amount, _ in self._world.staff.approvals[effect.call_id]
-                    if amount == effect.amount and shop.approver_of(amount) in by.scopes
+                    if amount == effect.amount
+                    and effect.process.version.approver_of(amount) in by.scopes
                 }
                 enough = len(people - {effect.person}) >= shop.approvals_of(effect.amount)
                 self._require(enough, f"{effect.call_id} ran without its approvals")
 
     def _quotas_hold(self):
         for effect in self._ledger.values():
+            if not isinstance(self._calls[effect.call_id].claim, ev.Started):
+                continue  # it met its quota in time that a restore lost
             if effect.tool == "refund":
                 used = sum(each.amount for each in self._before(effect, shop.REFUNDS.window))
                 self._require(used <= shop.REFUNDS.limit, f"{effect.call_id} passed its quota")
             elif effect.tool == "pay":
                 used = sum(each.person == effect.person for each in self._before(effect, None))
                 self._require(used <= shop.PAYMENTS.limit, f"{effect.call_id} passed its quota")
-        held = [call for call in self._calls.values() if call.tool == "pay" and call.counts]
-        totals = self._read(lambda t: quotas.report(t, Access(), self._world.now, "payments"))
+        held = [call for call in self._calls.values() if call.tool in _PAY and call.counts]
+        totals = self._read(lambda t: quotas.report(t, Access(), "payments"))
         self._require(sum(int(row["used"]) for row in totals) == len(held), "a total has drifted")
         self._world.tally["calls over a quota"] += sum(
             call.rule == "quota" for call in self._calls.values()
@@ -154,7 +204,7 @@ class Oracle:
             each
             for each in self._ledger.values()
             if (each.tool, each.tenant) == (effect.tool, effect.tenant)
-            and start < self._calls[each.call_id].started <= end
+            and start < (self._calls[each.call_id].started or 0) <= end
             and self._counts_at(each, end)
         ]
 
@@ -163,15 +213,20 @@ class Oracle:
             "approve": (ev.Approved, ev.Endorsed),
             "edit": (ev.Approved, ev.Endorsed, ev.Edited),
             "deny": ev.Objected,
-            "settle": ev.Settled,
-            "complete": ev.Completed,
+            "settle": (ev.Settled, ev.Cleared, ev.Contradicted),
+            "complete": (ev.Completed, ev.Contradicted, ev.Returned),
             "release": ev.Released,
         }
         for decision, id, by in self._world.staff.acknowledged:
             stored = self._events.get(run_of(id), ())
-            made = [(each.call, each.by) for each in stored if isinstance(each, kinds[decision])]
-            self._require((id, by) in made, f"{by}'s {decision} of {id} is lost")
-            self._require(decision != "deny" or id not in self._ledger, f"{id} ran though denied")
+            made = [
+                each for each in stored if isinstance(each, kinds[decision]) and each.call == id
+            ]
+            agrees = decision in ("settle", "complete") and self._calls[id].flagged
+            is_kept = agrees or any(getattr(each, "by", by) == by for each in made)
+            self._require(is_kept, f"{by}'s {decision} of {id} is lost")
+            has_run = id in self._ledger and id not in self._admitted
+            self._require(decision != "deny" or not has_run, f"{id} ran though denied")
         for run_id in self._world.submitted:
             self._require(run_id in self._runs, f"the accepted {run_id} is lost")
         for run_id, told_at in self._world.cancelled.items():
@@ -184,12 +239,15 @@ class Oracle:
         rows = {row["id"]: row["status"] for row in self._rows("SELECT * FROM toolpost_runs")}
         for id, run in self._runs.items():
             self._require(run.status not in UNFINISHED, f"{id} is still {run.status}")
+            if id in self._purged:
+                continue
             self._require(rows[id] == run.status, f"the row of {id} is not {run.status}")
             is_told = ("run.ended", id) in self._world.staff.notices
             self._require(is_told or run.opened.erased, f"nobody was told that {id} ended")
 
     def _named_conversations_do_not_fork(self):
-        turns = [run.opened for run in self._runs.values() if not run.opened.direct]
+        turns = [run.opened for id, run in self._runs.items() if id not in self._purged]
+        turns = [each for each in turns if not each.direct]
         places = Counter((each.name, each.after and each.after[0]) for each in turns if each.name)
         for (name, after), count in places.items():
             self._require(count == 1, f"{name} forked after {after}")
@@ -202,10 +260,13 @@ class Oracle:
                 is_of_chat = run.prompt.text.startswith(f"{chat} ") or run.opened.name == chat
                 if (
                     is_of_chat
+                    and effect.run_id not in self._purged
                     and effect.at < summarised_at
                     and self._counts_at(effect, self._world.now)
                 ):
-                    is_told = any(effect.tool in line and effect.ref in line for line in lines)
+                    is_told = any(
+                        effect.tool in line and effect.ref in line.lower() for line in lines
+                    )
                     self._require(is_told, f"a summary of {chat} lost {effect.call_id}")
 
     def _erased_words_are_gone(self):

@@ -1,13 +1,14 @@
 """Customers and staff. They live outside the processes, and note what they sent and were told."""
 
 import asyncio
+import json
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from simulation.model import some_call
+from simulation.model import name_among, some_call
 from toolpost import (
     ConflictError,
     ForbiddenError,
@@ -41,6 +42,15 @@ class Chat:
     label: str
     is_named: bool
     turns: list[str] = field(default_factory=list)  # ids, as far as the customer was told them
+
+
+def _history_with_tip(chat):
+    made = {"name": "tip", "arguments": json.dumps({"ref": f"{chat.label}/a"})}
+    return [
+        {"role": "user", "content": "Tip the courier."},
+        {"role": "assistant", "tool_calls": [{"id": "t", "type": "function", "function": made}]},
+        {"role": "tool", "tool_call_id": "t", "content": "Tipped."},
+    ]
 
 
 class Customer:
@@ -78,6 +88,8 @@ class Customer:
         options = {"principal": self._principal, "key": words}
         if chat.is_named:
             options["conversation"] = chat.label
+            if not chat.turns and self._world.faults.at("new chat"):
+                options["history"] = _history_with_tip(chat)
         elif chat.turns:
             options["after"] = self._random.choice(chat.turns[-3:])
         else:
@@ -89,6 +101,8 @@ class Customer:
             run = await insist(self._world, lambda process: process.agent.run(prompt, **options))
             run_id = run.id
         chat.turns.append(run_id)
+        if "history" in options:
+            self._world.imports.append((run_id, f"{chat.label}/a", self._world.now))
         self._stored_words.append(words)
 
     async def _submit(self, prompt, options):
@@ -110,7 +124,9 @@ class Customer:
         options = {"key": f"call-{number}", "conversation": chat.label if chat.is_named else None}
 
         def call(process):
-            return process.agent.call(tool, arguments, self._principal, **options)
+            return process.agent.call(
+                name_among(process.engine.config.tools, tool), arguments, self._principal, **options
+            )
 
         self._world.tally["direct calls"] += 1
         for _ in range(2):
@@ -145,6 +161,7 @@ class Sight(NamedTuple):
     version: int
     arguments: dict
     at: float
+    warnings: tuple[str, ...]
 
 
 class Approval(NamedTuple):
@@ -176,6 +193,12 @@ class Staff:
         elif notice.type == "run.ended" and self._random.random() < 0.2:
             self._world.spawn(self._undo_something(person.tenant))
 
+    def go_through_inbox(self):
+        """After a restore, whose calls in doubt were told of long ago."""
+        sql = f"SELECT id, tenant, principal FROM toolpost_calls WHERE status IN {PENDING}"
+        for id, tenant, person in self._world.disk.rows(sql):
+            self._world.spawn(self._attend_to(id, Principal(person, tenant=tenant)))
+
     def tell_of_payout(self, call_id, **outcome):
         """The bank's webhook, which may come before the tool has returned, or too late."""
 
@@ -202,7 +225,7 @@ class Staff:
                 is_over = await self._judge(sight, requester)
             else:
                 is_over = sight.status == "deferred" or await self._settle(sight, requester.tenant)
-            if is_over:
+            if is_over and not self._world.changes.restores:
                 return
 
     async def _look_at(self, call_id, tenant):
@@ -213,8 +236,8 @@ class Staff:
             _, call = await insist(self._world, look)
         except NotFoundError:
             return None
-        arguments = loads(call.arguments)
-        return Sight(call.id, call.status, call.version, arguments, self._world.now)
+        arguments, warnings = loads(call.arguments), call.hold.warnings if call.hold else ()
+        return Sight(call.id, call.status, call.version, arguments, self._world.now, warnings)
 
     def _someone(self, tenant):
         name = self._random.choice(["li", "mo", "kim", "kim"])
@@ -226,7 +249,8 @@ class Staff:
         if roll < 0.05:
             by = Principal(requester.id, STAFF["kim"], requester.tenant)
         access, id, version = Access.of_decider(by), sight.id, sight.version
-        if roll > 0.88:
+        is_known_repeat = set(sight.warnings) - {"restored"} or id in self._world.changes.lost
+        if roll > 0.88 or (sight.warnings and is_known_repeat):
             return await self._decide(
                 "deny", id, by.id, lambda p: p.engine.decisions.deny(access, id, "No.", version)
             )

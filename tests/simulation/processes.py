@@ -2,17 +2,34 @@
 
 import asyncio
 import copy
+import dataclasses
+import time
 from contextlib import suppress
 
+from simulation import shop
 from simulation.scheduler import Loop
 from toolpost import StoreError, ToolpostError
 from toolpost.journal import heartbeat, leases
 from toolpost.journal.database import Database
+from toolpost.journal.restores import Origin
 from toolpost.journal.sqlite import Sqlite
 from toolpost.journal.store import Store
-from toolpost.runtime.agent import engine_of, move_to_store
+from toolpost.runtime.agent import engine_of
+from toolpost.runtime.engine import Engine
 
 _WORKER_POLL_SECONDS = 1.0
+
+
+class Mark:
+    """In place of the file beside a store."""
+
+    place = 0
+
+    def look(self):
+        return Origin(str(self.place))
+
+    def set(self, stamp):
+        """A restore is seen by its place alone."""
 
 
 class Disk:
@@ -20,14 +37,29 @@ class Disk:
 
     def __init__(self):
         self.database = Sqlite(":memory:")
+        self.mark = self.database._mark = Mark()
         self.database.write_now(lambda transaction: None)
         self._connection = self.database._writer.raw
         self._connection.text_factory = str  # which is quicker, and nothing here is damaged
         self._empty = self._synced = self._connection.serialize()
 
-    def wipe(self):
-        self._synced = self._empty
+    def wipe(self, clock):
+        """The store's clock is the true one."""
+        self.restore(self._empty)
+        self.mark.place = 0
+        self._connection.create_function("clock", 0, clock)
+        self.database._writer.now = clock
+
+    def backup(self):
+        return self._connection.serialize()
+
+    def restore(self, backup):
+        self._synced = backup
         self.lose_unsynced()
+        self.mark.place += 1
+
+    def rows(self, sql):
+        return self._connection.execute(sql).fetchall()
 
     def sync(self):
         self._synced = self._connection.serialize()
@@ -104,6 +136,7 @@ class Link(Database):
         if fault == "store error" or not self._process.reaches_store:
             raise StoreError("The store cannot be reached.")
         world.tally["transactions"] += 1
+        self.set_clock(world.now, time.time())
         if not writes:
             return database.read_now(work)
         if fault in ("failed commit", "deadlock"):
@@ -160,9 +193,11 @@ class Process:
 
         store = Store(Link(self))
         store.heartbeat = Heartbeat(store.database, self.loop)
-        self.agent = copy.copy(world.agent)
-        move_to_store(self.agent, store)
-        self.engine = engine_of(self.agent)
+        self.version = world.version
+        self.skew = world.random.uniform(-300, 300) if world.faults.at("start") else 0
+        self.agent = copy.copy(shop.agent_of(world.version, world.settings))
+        config = dataclasses.replace(engine_of(self.agent).config, loaded=world.now + self.skew)
+        self.engine = self.agent._engine = Engine(store, config)
         if is_worker:
             self.loop.create_task(self._work())
 
@@ -224,7 +259,7 @@ class Process:
 
     async def _work(self):
         self.engine.courier.stay(True)
-        advancing = {}
+        advancing = {"reviews": asyncio.create_task(self.engine.keep_reviewing())}
         while True:
             with suppress(StoreError):
                 for run_id in await self.engine.read(leases.due_runs, self.agent.name, 8):

@@ -2,6 +2,8 @@
 
 import asyncio
 from datetime import timedelta
+from functools import cache
+from typing import NamedTuple
 
 from toolpost import Agent, Context, Limits, Model, Price, Quota, tool
 
@@ -9,8 +11,29 @@ KEYED = ("refund", "pay", "payout")
 TWO_APPROVERS_FROM = 30
 
 
-def approver_of(amount):
-    return "finance" if amount >= 20 else "support"
+class Version(NamedTuple):
+    """How one deploy differs from the first."""
+
+    pay: str = "pay"  # the tool's name
+    says_formerly: bool = False
+    memo: str | None = None  # the default of a parameter that `tip` has gained
+    credit_has_key: bool = False
+    finance_from: int = 20
+
+    def approver_of(self, amount):
+        return "finance" if amount >= self.finance_from else "support"
+
+    def changed(self, random):
+        """`formerly` comes with its rename, or never."""
+        changes = [
+            {"memo": random.choice(["thanks", "cheers"])},
+            {"credit_has_key": True},
+            {"finance_from": random.choice([10, 20, 30])},
+        ]
+        if self.pay == "pay":
+            changes.append({"pay": "pay_supplier", "says_formerly": random.random() < 0.5})
+        first, second = random.choice(changes), random.choice(changes)
+        return self._replace(**first | second)
 
 
 def approvals_of(amount):
@@ -40,7 +63,7 @@ async def by_ref(ctx):
 
 
 async def approver(ctx):
-    return approver_of(ctx.arguments["amount"])
+    return ctx.deps.version.approver_of(ctx.arguments["amount"])
 
 
 async def approvals(ctx):
@@ -80,25 +103,30 @@ async def refund(ctx: Context, ref: str, amount: int) -> str:
     return "Refunded."
 
 
-@tool(
-    effect="write",
-    confirm=False,
-    key=by_ref,
-    quotas=[PAYMENTS],
-    reconcile=is_in_ledger,
-    timeout=40,
-)
 async def pay(ctx: Context, ref: str) -> str:
     """Pay an order's supplier."""
     await ctx.deps.world.bank.send(ctx, "pay")
     return "Paid."
 
 
-@tool(effect="write", confirm=False, timeout=20)
+async def credit(ctx: Context, ref: str) -> str:
+    """Give a voucher for an order."""
+    await ctx.deps.world.bank.send(ctx, "credit")
+    return "Credited."
+
+
 async def tip(ctx: Context, ref: str) -> str:
     """Tip a courier."""
     await ctx.deps.world.bank.send(ctx, "tip")
     return "Tipped."
+
+
+def tip_with_memo(default):
+    async def longer(ctx: Context, ref: str, memo: str = default) -> str:
+        """Tip a courier."""
+        return await tip(ctx, ref)
+
+    return longer
 
 
 @tool(effect="idempotent", confirm=False, reconcile=is_in_ledger, timeout=10)
@@ -136,18 +164,32 @@ async def receive(notice):
     world.staff.receive(notice)
 
 
-def agents():
-    """Each seed takes one of these, and every process has a copy of it."""
-    model = Model("m", base_url="http://127.0.0.1:9", price=Price(100, 100), retries=1)
-    common = {
-        "tools": [look, refund, pay, tip, reserve, payout],
-        "store": ":memory:",
-        "deps_factory": open_deps,
-        "notify": [receive],
-    }
-    budget = Quota("spending", limit=12, window=timedelta(seconds=60))
+def tools_of(version):
+    write = {"effect": "write", "confirm": False}
+    paying = {"key": by_ref, "quotas": [PAYMENTS], "reconcile": is_in_ledger, "timeout": 40}
+    formerly = ["pay"] if version.says_formerly else []
+    tipping = tip_with_memo(version.memo) if version.memo else tip
     return [
-        Agent(model, limits=Limits(approval_seconds=40), **common),
-        Agent(model, limits=Limits(context_tokens=700), after_failure="skip", **common),
-        Agent(model, limits=Limits(approval_seconds=10, seconds=60), budgets=[budget], **common),
+        *(look, refund, reserve, payout),
+        tool(name=version.pay, formerly=formerly, **write, **paying)(pay),
+        tool(name="tip", timeout=20, **write)(tipping),
+        tool(effect="write", key=by_ref if version.credit_has_key else None, timeout=20)(credit),
     ]
+
+
+SETTINGS = [
+    {"limits": Limits(approval_seconds=40)},
+    {"limits": Limits(context_tokens=800), "after_failure": "skip"},
+    {
+        "limits": Limits(approval_seconds=10, seconds=60),
+        "budgets": [Quota("spending", limit=12, window=timedelta(seconds=60))],
+    },
+]
+
+
+@cache
+def agent_of(version, settings):
+    """Each seed takes one of the settings, and every process has a copy of the agent."""
+    model = Model("m", base_url="http://127.0.0.1:9", price=Price(100, 100), retries=1)
+    common = {"store": ":memory:", "deps_factory": open_deps, "notify": [receive]}
+    return Agent(model, tools_of(version), **common, **SETTINGS[settings])

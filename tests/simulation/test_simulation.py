@@ -18,6 +18,7 @@ def simulate(*arguments, **env):
 def test_the_promises_hold_under_simulated_faults():
     report = json.loads(simulate("--faults", 12_000))
     assert report["by kind"].keys() >= {"crash", "freeze", "outage", "lost commit answer"}
+    assert report["by kind"].keys() >= {"deploy", "restore", "purge", "skewed clock"}
     decisions = ["approve", "deny", "edit", "settle", "complete", "release"]
     reached = {"effects", "repeats recognised", "calls over a quota", "summaries", "erasures"}
     assert report["simulated"].keys() >= reached | {f"decisions: {each}" for each in decisions}
@@ -31,7 +32,15 @@ def test_a_seed_replays_exactly():
 
 
 @pytest.mark.parametrize(
-    "bug", ["silence_is_death", "turns_at_once_each_pay", "a_retried_turn_pays_again"]
+    "bug",
+    [
+        "silence_is_death",
+        "turns_at_once_each_pay",
+        "a_retried_turn_pays_again",
+        "a_rename_starts_afresh",
+        "a_new_parameter_makes_a_new_write",
+        "a_restore_goes_unseen",
+    ],
 )
 @pytest.mark.slow
 def test_the_simulation_finds_the_double_payments_that_are_put_back(bug):

@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 from simulation import model, shop
 from simulation.bank import Bank
+from simulation.changes import Changes
 from simulation.faults import Faults
 from simulation.oracle import Oracle
 from simulation.people import TENANTS, Customer, Staff
@@ -35,13 +36,15 @@ class BrokenPromiseError(Exception):
 
 
 class World:
-    def __init__(self, seed, disk, agents, show=None, only=None):
+    def __init__(self, seed, disk, show=None, only=None):
         self.random = random.Random(seed)
         self.scheduler = Scheduler()
         self.outside = Loop(self.scheduler)
         self.faults = Faults(self.random, self.note, only)
         self.disk = disk
-        self.agent = self.random.choice(agents)
+        self.settings = self.random.randrange(len(shop.SETTINGS))
+        self.version = shop.Version()
+        self.changes = Changes(self)
         self.bank = Bank(self)
         self.staff = Staff(self)
         self.next_number = itertools.count(1).__next__
@@ -54,6 +57,7 @@ class World:
         self.cancelled = {}
         self.erasures = []
         self.summaries = []
+        self.imports = []
         self.cut_labels = set()
 
         self._show = show
@@ -84,14 +88,20 @@ class World:
 
     async def send(self, request):
         """To any process, as through a load balancer. A frozen one answers late."""
-        living = [process for process in self._processes if process.is_alive]
+        living, restores = self.living(), self.changes.restores
         if not living:
             raise ConnectionResetError
-        return await self.random.choice(living).serve(request)
+        answer = await self.random.choice(living).serve(request)
+        if self.changes.restores != restores:  # so that nobody relies on what the store has lost
+            raise ConnectionResetError
+        return answer
+
+    def living(self):
+        return [process for process in self._processes if process.is_alive]
 
     def run(self):
         """Raises BrokenPromiseError."""
-        self.disk.wipe()
+        self.disk.wipe(clock=lambda: self.now)
         with self._in_place_of_the_real_one():
             try:
                 story = self.spawn(self._story())
@@ -113,6 +123,7 @@ class World:
             self._start_process(is_worker)
         for tenant, name in itertools.product(TENANTS, ["ana", "bo"][: self.random.choice([1, 2])]):
             self.spawn(Customer(self, Principal(name, tenant=tenant)).live())
+        self.spawn(self.changes.go_on())
         await asyncio.sleep(STORM_SECONDS)
         self.note("calm")
         self.is_calm = True
@@ -188,10 +199,15 @@ class World:
     @contextmanager
     def _in_place_of_the_real_one(self):
         scheduler = self.scheduler
+
+        def local_time():
+            process = scheduler.running and scheduler.running.process
+            return scheduler.now + (process.skew if process else 0)
+
         replacements = {
-            "time.time": lambda: scheduler.now,
+            "time.time": local_time,
             "time.monotonic": lambda: scheduler.now,
-            "time.time_ns": lambda: int(scheduler.now * 1e6) * 1000,
+            "time.time_ns": lambda: int(local_time() * 1e6) * 1000,
             "os.urandom": self.random.randbytes,
             "random.random": self.random.random,
             "toolpost.runtime.steps.ask.Channel": model.Channel,
@@ -214,11 +230,11 @@ class Simulation:
 
     def __init__(self):
         logging.disable()
-        self._disk, self._agents = Disk(), shop.agents()
+        self._disk = Disk()
         gc.freeze()
         gc.disable()  # one collection for each seed is much quicker
 
     def world(self, seed, show=None, only=None):
         """`show` is told all that happens. `only` lists the kinds of fault to inject."""
         gc.collect()
-        return World(seed, self._disk, self._agents, show, only)
+        return World(seed, self._disk, show, only)

@@ -3,12 +3,33 @@
 import itertools
 import time
 
-from support.machine import TOOLS, VALUES, exchange, opened
+from support.machine import TOOLS, exchange, opened
 from toolpost.journal import claims, events, opening
 from toolpost.journal.draft import Draft, amend
 from toolpost.journal.store import open_store
+from toolpost.machine import events as ev
 from toolpost.machine.admission import Facts, Moment, verdict
 from toolpost.machine.calls import run_of
+from toolpost.machine.identity import Action
+
+
+def values_of(arguments="A1", key=None):
+    """With the action that they were made from."""
+    action = Action(names=["pay"], forms=[arguments], key=key, roster=frozenset(["pay"]))
+    exact, folded = [*action.key_digests(["pay"]), *action.folded_key_digests(["pay"])] or [
+        None
+    ] * 2
+    values = ev.Values(fingerprints=action.fingerprints(["pay"]), key=exact, folded_key=folded)
+    _actions[values] = action
+    return values
+
+
+_actions = {}
+VALUES = values_of()
+
+
+def facts_of(call, values, facts):
+    return Facts(effect=call.effect, values=values, action=_actions.get(values), **facts)
 
 
 class Journal:
@@ -32,7 +53,7 @@ class Journal:
         return id
 
     def append(self, run_id, *new):
-        return self(amend, run_id, lambda _: list(new), time.time()).run
+        return self(amend, run_id, lambda _: list(new)).run
 
     def ask(self, run_id, tool="pay"):
         """The id of a call that the model has just made."""
@@ -42,7 +63,7 @@ class Journal:
     def claims_on(self, call_id, values=VALUES, **facts):
         conversation = self(events.load, run_of(call_id))
         call = conversation.run.calls[call_id]
-        facts = Facts(effect=call.effect, values=values, **facts)
+        facts = facts_of(call, values, facts)
         return self(claims.read, conversation, call, facts, time.time())
 
     def judge(self, call_id, values=VALUES, **facts):
@@ -52,8 +73,8 @@ class Journal:
         def judge(transaction):
             draft = Draft(events.load(transaction, run_of(call_id)))
             call = draft.state.calls[call_id]
-            known = Facts(effect=call.effect, values=values, **facts)
-            claims.lock(transaction, draft.state)
+            known = facts_of(call, values, facts)
+            claims.lock(transaction, draft.state, known)
             found = claims.read(transaction, draft.conversation, call, known, moment.now)
             draft.record(verdict(draft.state, call, known, found, moment), moment.now)
             draft.flush(transaction)

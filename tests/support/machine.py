@@ -12,7 +12,8 @@ from toolpost.machine.state import State
 NOW = 1000.0
 CALL = "call_a_1_1"  # the first call of a run's first reply
 SECOND = "call_a_1_2"
-VALUES = ev.Values(digest="digest", identity="identity")
+VALUES = ev.Values(fingerprints=("fingerprint",))
+REQUEST = ev.ApprovalRequest.__struct_fields__
 USAGE = Usage(10, 5)
 
 
@@ -84,12 +85,14 @@ def direct_run(tool="pay", id="run_a", **changes):
 
 
 def held(call=CALL, values=VALUES, **members):
+    asked = {name: members.pop(name) for name in REQUEST if name in members}
+    members.setdefault("request", ev.ApprovalRequest(**asked))
     return ev.Held(call, values, **{"expires": NOW + 100} | members)
 
 
 def way_to(status, call=CALL):
     """The shortest events that bring a queued call to this status."""
-    started = [ev.Admitted(call, VALUES), ev.Started(call, "first")]
+    started = [ev.Admitted(call, VALUES), ev.Started(call, "first", idempotency_key="key")]
     return {
         "queued": [],
         "waiting": [held(call)],

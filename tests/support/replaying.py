@@ -86,3 +86,4 @@ class Clock:
     def __init__(self, monkeypatch):
         self.ahead, real = 0, time.time
         monkeypatch.setattr(time, "time", lambda: real() + self.ahead)
+        monkeypatch.setattr("toolpost.journal.database.Database.set_clock", lambda *_: None)

@@ -11,6 +11,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import uvicorn
@@ -144,17 +145,22 @@ class Postgres:
         ]
         return next((Path(path).parent for path in found if path), None)
 
-    def __init__(self, durable=False):
+    def __init__(self, durable=False, standby_of=None):
         memory = Path("/dev/shm")  # a database for each test is gigabytes of small files
         has_room = memory.is_dir() and shutil.disk_usage(memory).free > 8 * 2**30
         place = memory if has_room and not durable else None
         self._folder = tempfile.mkdtemp(prefix="toolpost-pg-", dir=place)
-        self._port, self._made, self._has_template = free_port(), 0, False
+        self.port, self._made, self._has_template = free_port(), 0, False
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         if self._user:
             shutil.chown(self._folder, self._user)
-        self._run("initdb", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-        self._options = f"-p {self._port} -h 127.0.0.1 -k {self._folder} "
+        if standby_of:
+            source = ["-h", "127.0.0.1", "-p", str(standby_of.port), "-U", "test"]
+            self._run("pg_basebackup", *source, "-c", "fast", "--no-sync", "--write-recovery-conf")
+        else:
+            self._run("initdb", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
+        self._is_stopped = False
+        self._options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} "
         self._options += f"-c max_connections=300 -c fsync={durable}"
         self._control("start")
 
@@ -181,6 +187,14 @@ class Postgres:
         """With no clean shutdown, as in a crash."""
         self._control("restart")
 
+    def promote(self):
+        self._control("promote")
+
+    def stop(self):
+        if not self._is_stopped:
+            self._control("stop")
+        self._is_stopped = True
+
     def database(self, migrated=True):
         import psycopg
 
@@ -188,7 +202,7 @@ class Postgres:
         from toolpost.journal.store import open_store
 
         self._made += 1
-        base = f"postgresql://test@127.0.0.1:{self._port}"
+        base = f"postgresql://test@127.0.0.1:{self.port}"
         with psycopg.connect(f"{base}/postgres", autocommit=True) as connection:
             if migrated and not self._has_template:
                 connection.execute("CREATE DATABASE migrated")
@@ -202,5 +216,27 @@ class Postgres:
         return self
 
     def __exit__(self, *error):
-        self._control("stop")
+        self.stop()
         shutil.rmtree(self._folder)
+
+
+@contextmanager
+def pgbouncer(url):
+    """The same database, through a pooler in transaction mode."""
+    program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+    if not program:
+        lacking("PgBouncer")
+    server, port = urlsplit(url), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        settings = Path(folder, "pgbouncer.ini")
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port} user=test\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\n"
+            "server_round_robin = 1\n"
+        )
+        as_user = ["--user", "nobody"] if os.geteuid() == 0 else []
+        with Process(program, *as_user, settings) as pooler:
+            pooler.wait_for("listening on")
+            yield url.replace(f":{server.port}/", f":{port}/")

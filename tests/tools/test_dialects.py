@@ -9,7 +9,6 @@ import pytest
 from support.system import lacking
 from toolpost.tools.dialects import standard
 from toolpost.tools.patterns import strict_pattern
-from toolpost.tools.schema import same_rules
 
 TEXT = {"type": "string"}
 
@@ -37,7 +36,7 @@ def test_an_older_dialect_keeps_its_meaning(draft, part, allowed, refused):
     before = deepcopy(schema)
     validator = jsonschema_rs.Draft202012Validator(standard(schema))
     assert [value for value in allowed + refused if validator.is_valid({"v": value})] == allowed
-    assert schema == before and same_rules(schema, standard(schema))
+    assert schema == before
 
 
 def test_a_standard_schema_is_left_as_written():

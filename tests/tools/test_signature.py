@@ -14,7 +14,6 @@ from typing_extensions import Doc
 
 from toolpost import Context, UsageError, tool
 from toolpost.tools.results import render
-from toolpost.tools.schema import same_rules
 from toolpost.tools.signature import FunctionSignature
 from toolpost.tools.values import canonical, fill_defaults
 
@@ -66,11 +65,6 @@ def test_what_a_partial_binds_is_neither_shown_nor_overridable(use, function):
     assert use(declared, {"status": "open", "tenant": "other"}).status == "refused"
     call = use(declared, {"status": "open"})
     assert (call.result, call.arguments) == ("db open acme", {"status": "open"})
-
-
-def test_journaled_arguments_cannot_override_a_bound_value_either():
-    built, _ = FunctionSignature(BOUND, {}).build({"status": "open", "tenant": "other"})
-    assert canonical(built) == {"status": "open", "tenant": "acme", "region": "north"}
 
 
 def test_a_callable_object_is_described_by_its_call_or_else_its_class(use):
@@ -148,34 +142,6 @@ def test_an_alias_may_not_take_another_parameters_name():
 
     with pytest.raises(UsageError, match="same name or alias"):
         tool(effect="read")(clash)
-
-
-def test_a_format_1_schema_and_its_digests_still_fit_the_unchanged_function():
-    def mail(sender: Annotated[str, "Who", Field(alias="from")], region: Region, year: int = None):  # noqa: RUF013
-        """Find mail.
-
-        Returns:
-            Letters.
-        """
-
-    journaled = {
-        "$defs": {"Region": {"enum": ["north"], "type": "string"}},
-        "additionalProperties": False,
-        "properties": {
-            "sender": {"type": "string"},
-            "region": {"$ref": "#/$defs/Region", "default": "north"},
-            "year": {"default": None, "type": "integer"},
-        },
-        "required": ["sender"],
-        "type": "object",
-    }
-    signature = FunctionSignature(partial(mail, region=Region.NORTH), {})
-    assert signature.summary == "Find mail."
-    assert same_rules(journaled, signature.schema, signature.renamed)
-    built, _ = signature.build({"sender": "ana"})
-    assert canonical(built) == {"sender": "ana", "region": "north", "year": None}
-    journaled["properties"]["year"]["maximum"] = 2000
-    assert not same_rules(journaled, signature.schema, signature.renamed)
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def demo(
         typer.Option(help=f"With --serve: a path or a postgresql:// URL. By default {_STORE}."),
     ] = None,
 ) -> None:
-    """See an order desk refuse a bad call, ask before a refund, and survive a crash."""
+    """See an order desk ask before a refund, and pay it once through a crash and a deploy."""
     from toolpost.cli import tour
     from toolpost.demo.desk import make_agent, make_model
 

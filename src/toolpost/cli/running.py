@@ -147,7 +147,7 @@ def resume(
 ) -> None:
     """Go on with a run that was paused, interrupted, stopped or failed."""
     from toolpost.journal import events, leases
-    from toolpost.machine.people import Access
+    from toolpost.machine.people import Access, Principal
     from toolpost.runtime.agent import engine_of
 
     agent = load_agent(app, store)
@@ -155,7 +155,8 @@ def resume(
     before = engine.read_now(events.find_run, Access(tenant=tenant), run_id).run
     who = None
     if principal or scope:
-        who = person(principal or before.opened.principal, scope, before.opened.tenant)
+        name, attributes = principal or before.opened.principal, before.attributes
+        who = Principal(name, scope or (), before.opened.tenant, attributes)
     if engine.read_now(leases.is_held, run_id):
         say(
             "Another process holds this run. Waiting until it finishes or its lease lapses.",

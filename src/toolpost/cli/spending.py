@@ -1,6 +1,5 @@
 """costs and quotas."""
 
-import time
 from dataclasses import asdict, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any
@@ -108,7 +107,7 @@ def quotas(
     from toolpost.machine.people import Access
 
     access = Access(tenant=tenant, owner=principal)
-    totals = open_records(store).read_now(report, access, time.time(), name)
+    totals = open_records(store).read_now(report, access, name)
     if as_json:
         print_json(totals)
         return

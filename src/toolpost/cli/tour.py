@@ -8,11 +8,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from toolpost.basics.jsontext import source
+from toolpost.basics.redact import printable
 from toolpost.cli.servers import serve_agent
 from toolpost.cli.terminal import complain, is_interactive, say
 from toolpost.cli.watching import confirm_inline, describe, watch
+from toolpost.client.model import Model
 from toolpost.demo.crash import LEASE_SECONDS
-from toolpost.demo.desk import CUSTOMER, OTHER_CUSTOMER, Orders
+from toolpost.demo.desk import CUSTOMER, OTHER_CUSTOMER, Orders, make_agent, renamed_refund
 from toolpost.runtime.agent import Agent, engine_of
 from toolpost.runtime.results import Run
 
@@ -42,6 +45,8 @@ def play(agent: Agent, folder: Path, model: dict[str, Any]) -> bool:
     if any(call.status == "approved" for call in agent.sync.get(run.id).calls):
         _crash(run, folder, model, orders)
     run = watch(agent.sync.stream_resume(run.id), sys.stdout)
+    if orders.refunds_paid():
+        _deploy(run, folder, engine_of(agent).config.models[0])
     say(f"\nThe run is {run.status}. Refunds paid: {orders.refunds_paid()}.", "green", bold=True)
     return orders.refunds_paid() <= 1 and run.status != "failed"
 
@@ -65,6 +70,15 @@ def _crash(run: Run, folder: Path, model: dict[str, Any], orders: Orders) -> Non
     say("\n4. This process resumes it.", bold=True, end=" ")
     say("The tool's reconcile hook finds the payment, so it is not made again.", bold=True)
     say(f"First the dead process's lease must lapse: {LEASE_SECONDS} seconds here, 15 by default.")
+
+
+def _deploy(run: Run, folder: Path, model: Model) -> None:
+    say("\n5. A deploy renames the tool, and the same refund is asked for again.", bold=True)
+    refund = renamed_refund()
+    paid = next(call for call in run.calls if call.tool in refund.names and call.status == "done")
+    say(f"→ {refund.name} {source(paid.arguments)}")
+    again = make_agent(folder, model, refund=refund).sync.call(refund, paid.arguments, CUSTOMER)
+    say(f"← {again.status}: {printable(again.result or '')}")
 
 
 def serve(agent: Agent, port: int) -> None:

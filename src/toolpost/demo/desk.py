@@ -15,7 +15,7 @@ from toolpost.machine.people import OPERATOR, Principal
 from toolpost.runtime.agent import Agent
 from toolpost.tools.context import Context
 from toolpost.tools.quota import Quota
-from toolpost.tools.tool import Tool, tool
+from toolpost.tools.tool import Tool, ToolOptions, tool
 
 CUSTOMER = Principal("customer-1", scopes={"orders:refund"})
 OTHER_CUSTOMER = Principal("customer-2", scopes={"orders:refund"})
@@ -110,19 +110,22 @@ def get_order_status(ctx: Context, order_id: OrderId) -> Status:
     return Status(**ctx.deps.find(order_id))
 
 
-@tool(
-    effect="write",
-    scopes={"orders:refund"},
-    check=refundable,
-    key=lambda ctx: ctx.arguments["order_id"],
-    reconcile=find_refund,
-    cost="0.02",
-    summary=lambda ctx: "Refund {amount} for order {order_id}".format_map(ctx.arguments),
-    editable={"amount"},
-    approver=lambda ctx: "finance" if is_large(ctx) else None,
-    approvals=lambda ctx: 2 if is_large(ctx) else 1,
-    quotas=[DAILY_REFUNDS],
-)
+REFUND_RULES: ToolOptions = {
+    "effect": "write",
+    "scopes": {"orders:refund"},
+    "check": refundable,
+    "key": lambda ctx: ctx.arguments["order_id"],
+    "reconcile": find_refund,
+    "cost": "0.02",
+    "summary": lambda ctx: "Refund {amount} for order {order_id}".format_map(ctx.arguments),
+    "editable": {"amount"},
+    "approver": lambda ctx: "finance" if is_large(ctx) else None,
+    "approvals": lambda ctx: 2 if is_large(ctx) else 1,
+    "quotas": [DAILY_REFUNDS],
+}
+
+
+@tool(**REFUND_RULES)
 def refund_order(ctx: Context, order_id: OrderId, amount: Decimal) -> Refund:
     """Pay money back for a delivered order. Each order can be refunded once."""
     ctx.deps.pay(ctx.idempotency_key, order_id, amount)
@@ -140,6 +143,12 @@ def book_courier(order_id: OrderId) -> str:
     raise ConnectionError("the demo's courier always drops the line, to show a call in doubt")
 
 
+def renamed_refund() -> Tool:
+    """The refund as a later deploy has it."""
+    renaming: ToolOptions = {"name": "pay_back", "formerly": ["refund_order"]}
+    return tool(**REFUND_RULES | renaming)(refund_order.function)
+
+
 def make_model(name: str | None = None, **settings: Any) -> Model:
     if name:
         return Model(name, max_tokens=4096, **settings)
@@ -151,9 +160,13 @@ def make_model(name: str | None = None, **settings: Any) -> Model:
 
 
 def make_agent(
-    folder: Path, model: Model, orders: type[Orders] = Orders, store: str | None = None
+    folder: Path,
+    model: Model,
+    orders: type[Orders] = Orders,
+    store: str | None = None,
+    refund: Tool = refund_order,
 ) -> Agent:
-    tools: list[Tool] = [get_order_status, refund_order, book_courier]
+    tools: list[Tool] = [get_order_status, refund, book_courier]
     return Agent(
         model,
         tools,

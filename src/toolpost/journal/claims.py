@@ -3,35 +3,31 @@
 Claims are read and taken in the transaction that stores "started".
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from toolpost.basics.errors import NotFoundError
 from toolpost.basics.jsontext import source
-from toolpost.journal import leases, quotas
-from toolpost.journal.database import Row, Transaction
+from toolpost.journal import keys, leases, quotas, rosters
+from toolpost.journal.database import Row, Transaction, marks
 from toolpost.journal.events import DamagedError, load, load_each
 from toolpost.machine import events as ev
 from toolpost.machine import views
 from toolpost.machine.admission import Claims, Facts, Peer
-from toolpost.machine.calls import OPEN, CallState, run_of
+from toolpost.machine.calls import OPEN, UNDECIDED, CallState, run_of
 from toolpost.machine.conversation import Conversation
+from toolpost.machine.deploys import possible_former_names
+from toolpost.machine.identity import Action, checksums
 from toolpost.machine.state import State
 
-_PEERS = """
-    SELECT id, status, turn, identity, serial FROM toolpost_calls
-    WHERE conversation = ? AND identity = ?
-    UNION
-    SELECT id, status, turn, identity, serial FROM toolpost_calls
-    WHERE conversation = ? AND key = ?
-    ORDER BY id
-"""
+_PEER = "id, status, turn, key, serial, expires, deployed"
+_CHANGE_CLAIMS = (
+    *(ev.Claimed, ev.Deferred, ev.Doubted, ev.Cleared),
+    *(ev.Result, ev.Released, ev.Contradicted),
+)
 _LAST_WRITE = """
     SELECT coalesce(max(serial), 0) AS serial FROM toolpost_calls
     WHERE conversation = ? AND serial IS NOT NULL
-"""
-_HOLD_KEY = """
-    ON CONFLICT (key) DO UPDATE SET status = excluded.status
-    WHERE toolpost_keys.call_id = excluded.call_id
 """
 
 
@@ -48,7 +44,7 @@ def stands_in_the_way(call: CallState) -> bool:
 
 def are_needed(call: CallState, facts: Facts) -> bool:
     """Most reads depend on no other call."""
-    return not call.attempts and bool(call.has_effect or facts.draws or facts.values.identity)
+    return not call.attempts and bool(call.has_effect or facts.draws or facts.action)
 
 
 def depend_on(unwritten: Sequence[ev.Event], facts: Facts) -> bool:
@@ -59,36 +55,89 @@ def depend_on(unwritten: Sequence[ev.Event], facts: Facts) -> bool:
     return bool(facts.draws) or any(isinstance(event, ev.CallEvent) for event in unwritten)
 
 
-def lock(transaction: Transaction, state: State) -> None:
-    """One verdict at a time in a conversation. Take this before the run's own lock."""
+def lock(transaction: Transaction, state: State, facts: Facts) -> None:
+    """One verdict at a time in a conversation, and on a key. Take this before the run's own lock.
+
+    The key's lock is the same for every spelling and every tool, since those are compared too.
+    """
     transaction.serialise(f"conversation {state.opened.conversation}")
+    for name in facts.action.folded_key_digests([""]) if facts.action else ():
+        transaction.serialise(f"key {name}")
 
 
 def read(
     transaction: Transaction, conversation: Conversation, call: CallState, facts: Facts, now: float
 ) -> Claims:
     state = conversation.run
-    peers = _peers(transaction, conversation, call, facts.values)
+    found = Claims(
+        uses=quotas.uses(transaction, state, "quota", facts.draws, now),
+        restored=last_restore(transaction) if call.has_effect else 0,
+    )
+    return _with_rivals(transaction, conversation, call, facts.action, found)
+
+
+def last_restore(transaction: Transaction) -> float:
+    return max(transaction.column("restored", "SELECT restored FROM toolpost_origin"), default=0.0)
+
+
+def _with_rivals(
+    transaction: Transaction,
+    conversation: Conversation,
+    call: CallState,
+    action: Action | None,
+    found: Claims,
+) -> Claims:
+    if action is None:
+        return found
+    state, others = conversation.run, []
+    if call.has_effect:
+        known = rosters.of_agent(transaction, state.opened.agent, action.roster)
+        others = possible_former_names(action.names, known)
+    fingerprints, own_keys = action.fingerprints(action.names), action.key_digests(action.names)
+    peers = _peers(transaction, conversation, call, fingerprints, own_keys)
+    holders, similar = _key_holders(transaction, conversation, action, others)
+    for peer in _peers(transaction, conversation, call, action.fingerprints(others), []):
+        if peer.status in ("done", *UNDECIDED):
+            similar.setdefault(peer.id, peer)
     last_write = 0
     if peers:
         (last_write,) = transaction.column("serial", _LAST_WRITE, (state.opened.conversation,))
-    return Claims(
-        key_holder=_key_holder(transaction, conversation, facts.values.key),
+    actions = own_keys or keys.keyless_actions(state, fingerprints)
+    return replace(
+        found,
+        key_holders=holders,
         peers=peers,
+        similar=list(similar.values()),
         last_write=last_write,
-        uses=quotas.uses(transaction, state, "quota", facts.draws, now),
+        handed_on=keys.handed_on(transaction, actions) if call.has_effect else None,
     )
 
 
 def _peers(
-    transaction: Transaction, conversation: Conversation, call: CallState, values: ev.Values
+    transaction: Transaction,
+    conversation: Conversation,
+    call: CallState,
+    fingerprints: Sequence[str],
+    key_digests: Sequence[str],
 ) -> list[Peer]:
-    if not (values.identity or values.key):
-        return []
+    """The conversation's other calls that have one of these."""
     state = conversation.run
     first = state.opened.conversation
-    rows = transaction.rows(_PEERS, (first, values.identity, first, values.key))
-    peers = [_peer(row, state, values) for row in rows if row["id"] != call.id]
+    found: dict[str, Peer] = {}
+    if key_digests:
+        where = f"conversation = ? AND key IN ({marks(key_digests)})"
+        sql = f"SELECT {_PEER} FROM toolpost_calls WHERE {where}"
+        for row in transaction.rows(sql, (first, *key_digests)):
+            found[row["id"]] = _peer(row, state, same_arguments=False)
+    if fingerprints:
+        sql = f"""
+            SELECT {_PEER} FROM toolpost_fingerprints own
+            JOIN toolpost_calls call ON call.run_id = own.run_id AND call.id = own.call_id
+            WHERE own.conversation = ? AND fingerprint IN ({marks(fingerprints)}) AND is_rival = 1
+        """
+        for row in transaction.rows(sql, (first, *fingerprints)):
+            found[row["id"]] = _peer(row, state, same_arguments=True)
+    peers = [found[id] for id in sorted(found) if id != call.id]
     latest = max(peers, key=lambda peer: peer.order, default=None)
     return [
         _with_words(transaction, conversation, peer) if peer is latest or peer.same_turn else peer
@@ -96,27 +145,38 @@ def _peers(
     ]
 
 
-def _peer(row: Row, state: State, values: ev.Values) -> Peer:
+def _peer(row: Row, state: State, same_arguments: bool) -> Peer:
     return Peer(
         row["id"],
         row["status"],
         same_turn=row["turn"] == turn_of(state),
-        same_arguments=row["identity"] == values.identity,
+        same_arguments=same_arguments,
+        has_key=row["key"] is not None,
         order=row["serial"] or 0,
+        expires=row["expires"],
+        deployed=row["deployed"],
     )
 
 
-def _key_holder(
-    transaction: Transaction, conversation: Conversation, key: str | None
-) -> Peer | None:
-    sql = "SELECT call_id, principal, status FROM toolpost_keys WHERE key = ?"
-    row = transaction.row(sql, (key,)) if key else None
-    if row is None:
-        return None
-    holder = Peer(row["call_id"], row["status"])
-    if row["principal"] != conversation.run.opened.principal:
-        return holder
-    return _with_words(transaction, conversation, holder)
+def _key_holders(
+    transaction: Transaction, conversation: Conversation, action: Action, others: Sequence[str]
+) -> tuple[list[Peer], dict[str, Peer]]:
+    """Those that hold this very key, and by id those that hold one that may be the same."""
+    names = [*action.names, *others]
+    own_keys = action.key_digests(action.names)
+    exact, similar = [], {}
+    for row in keys.holders(
+        transaction, action.key_digests(names), action.folded_key_digests(names)
+    ):
+        stored, own = set(row.checksums.split()), checksums(action.fingerprints(action.names))
+        peer = Peer(row.call_id, row.status, same_arguments=not stored or bool(stored & own))
+        if row.principal == conversation.run.opened.principal:
+            peer = _with_words(transaction, conversation, peer)
+        if row.key in own_keys:
+            exact.append(peer)
+        else:
+            similar[peer.id] = peer
+    return exact, similar
 
 
 def _with_words(transaction: Transaction, conversation: Conversation, peer: Peer) -> Peer:
@@ -128,32 +188,55 @@ def _with_words(transaction: Transaction, conversation: Conversation, peer: Peer
             conversation = load(transaction, run_of(peer.id))
         except (NotFoundError, DamagedError):
             return peer
-    if conversation.run.opened.erased:
+    call = conversation.run.calls.get(peer.id)  # a restore may have lost it, and kept its key
+    if call is None or call.status != peer.status or conversation.run.opened.erased:
         return peer
-    call = conversation.run.calls[peer.id]
-    arguments = source(views.arguments_of(conversation, call))
-    return peer._replace(arguments=arguments, result=views.result_of(conversation, call))
+    return peer._replace(
+        arguments=source(views.arguments_of(conversation, call)),
+        result=views.result_of(conversation, call),
+        idempotency_key=call.idempotency_key,
+    )
 
 
-def update(transaction: Transaction, state: State, events: Sequence[ev.Event]) -> bool:
-    """Take and free claims as these events require. False if another call has taken a key."""
+def update(transaction: Transaction, state: State, events: Sequence[ev.Event]) -> None:
+    """Take and free claims as these events require."""
+    judged = {event.call for event in events if isinstance(event, ev.Admitted | ev.Held)}
+    add_fingerprints(transaction, state, [state.calls[id] for id in sorted(judged)])
     for event in events:
-        if isinstance(event, ev.Started) and state.calls[event.call].has_effect:
+        if not (isinstance(event, ev.CallEvent) and state.calls[event.call].has_effect):
+            continue
+        if isinstance(event, ev.Started):
             leases.begin_attempt(transaction, event.attempt, event.call)
-    beginning = {event.call for event in events if isinstance(event, ev.Started)}
-    revived = {event.call for event in events if isinstance(event, ev.Contradicted)}
-    for id in dict.fromkeys(event.call for event in events if isinstance(event, ev.CallEvent)):
-        call = state.calls[id]
-        if not (call.has_effect and call.attempts):
-            continue
-        if not call.counts:
-            _free(transaction, state, call)
-            continue
-        if id in beginning or id in revived:
-            number_write(transaction, state, call)
-        if not _hold_key(transaction, state, call) and id in beginning:
-            return False
-    return True
+        if isinstance(event, _CHANGE_CLAIMS):
+            _update_claim(transaction, state, state.calls[event.call], event)
+
+
+def add_fingerprints(transaction: Transaction, state: State, calls: Iterable[CallState]) -> None:
+    place = {"conversation": state.opened.conversation, "run_id": state.id}
+    rows = [
+        place | {"fingerprint": fingerprint, "call_id": call.id}
+        for call in calls
+        for fingerprint in sorted(call.fingerprints)
+    ]
+    transaction.insert("toolpost_fingerprints", rows, "ON CONFLICT DO NOTHING")
+
+
+def _update_claim(transaction: Transaction, state: State, call: CallState, event: ev.Event) -> None:
+    if call.claim is None and not call.was_cleared:
+        return
+    if call.claim is None or not call.counts:
+        sql = "UPDATE toolpost_calls SET serial = NULL WHERE run_id = ? AND id = ?"
+        transaction.execute(sql, (state.id, call.id))
+        keys.free(transaction, call)
+        keys.hand_on(transaction, state, call)
+        return
+    keys.hold(transaction, state, call)
+    if isinstance(event, ev.Claimed | ev.Contradicted):
+        number_write(transaction, state, call)
+    if isinstance(event, ev.Contradicted):
+        keys.take_back(transaction, call.id)
+    if call.claim.key_from and not call.is_suspended:
+        keys.take_back(transaction, call.claim.key_from)
 
 
 def number_write(transaction: Transaction, state: State, call: CallState) -> None:
@@ -162,26 +245,6 @@ def number_write(transaction: Transaction, state: State, call: CallState) -> Non
         WHERE run_id = ? AND id = ? AND serial IS NULL
     """
     transaction.execute(sql, (state.opened.conversation, state.id, call.id))
-
-
-def _hold_key(transaction: Transaction, state: State, call: CallState) -> bool:
-    if call.key is None:
-        return True
-    row = {
-        "key": call.key,
-        "call_id": call.id,
-        "principal": state.opened.principal,
-        "status": call.status,
-    }
-    return transaction.insert("toolpost_keys", [row], _HOLD_KEY) > 0
-
-
-def _free(transaction: Transaction, state: State, call: CallState) -> None:
-    sql = "UPDATE toolpost_calls SET serial = NULL WHERE run_id = ? AND id = ?"
-    transaction.execute(sql, (state.id, call.id))
-    if call.key:
-        sql = "DELETE FROM toolpost_keys WHERE key = ? AND call_id = ?"
-        transaction.execute(sql, (call.key, call.id))
 
 
 def side_effects(transaction: Transaction, state: State) -> list[CallState]:

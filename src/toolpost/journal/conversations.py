@@ -1,7 +1,6 @@
 """Named conversations: listing them, walking their turns, and saying a message again."""
 
 import dataclasses
-import time
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -155,5 +154,5 @@ def branch(
     conversation = opening.create(transaction, new, held=False, most_unfinished=most_unfinished)
     if conversation.run.id == new.id:
         for run_id in dropped:
-            amend(transaction, run_id, withdrawn, time.time())
+            amend(transaction, run_id, withdrawn)
     return conversation

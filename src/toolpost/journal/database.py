@@ -39,6 +39,10 @@ class Transaction(ABC):
     def enqueue(self, agent: str, run_id: str, due: float | None) -> None:
         """Have a worker advance the locked run at that time, in place of any time set before."""
 
+    def now(self) -> float:
+        """The store's time, which is that of every event."""
+        return time.time()
+
     def row(self, sql: str, values: Sequence[Any] = ()) -> Row | None:
         return next(iter(self.rows(sql, values)), None)
 
@@ -88,6 +92,7 @@ class Database(ABC):
 
     name: str  # safe to show
     has_workers = False
+    skew = 0.0  # how far the store's clock is ahead of this machine's, as last seen
 
     def __init__(self, readers: int, writers: int) -> None:
         self._readers, self._writers = Pool(readers), Pool(writers)
@@ -102,6 +107,13 @@ class Database(ABC):
     @abstractmethod
     def scrub(self) -> None:
         """Clear what was deleted out of the store's files, as far as the database allows."""
+
+    def now(self) -> float:
+        return time.time() + self.skew
+
+    def set_clock(self, store_time: float, asked: float) -> None:
+        """The store read its clock between `asked` and now. A skew that fits that is kept."""
+        self.skew = min(max(self.skew, store_time - time.time()), store_time - asked)
 
     async def read(self, work: Work[T]) -> T:
         return await self._in_thread(self._readers, lambda: self.read_now(work))

@@ -18,7 +18,7 @@ Change = Callable[[State], list[ev.Event]]
 
 
 class MovedError(Exception):
-    """Someone else appended to the run, or took its call's key. Reload, and decide again."""
+    """Someone else appended to the run. Reload, and decide again."""
 
 
 class LeaseLostError(Exception):
@@ -79,8 +79,7 @@ class Draft:
         summaries.update(transaction, state, events)
         if after.hidden != before.hidden:
             summaries.hide(transaction, self.conversation)
-        if not claims.update(transaction, state, events):
-            raise MovedError
+        claims.update(transaction, state, events)
         quotas.update(transaction, state, events, spent=after.spent - before.spent)
         outbox.add(transaction, self.conversation, events, before.status)
         if self._epoch is None and after.due != before.due:
@@ -109,6 +108,8 @@ class Draft:
         run_id = self.state.id
         leases.lock(transaction, run_id)
         row = transaction.row("SELECT lease_epoch, head FROM toolpost_runs WHERE id = ?", (run_id,))
+        if row and self._epoch not in (None, row["lease_epoch"]):
+            return LeaseLostError()
         if row and row["head"] != load_state(transaction, run_id).head:
             return DamagedError(run_id)
         if row and row["lease_epoch"] == self._epoch:
@@ -116,18 +117,16 @@ class Draft:
         return LeaseLostError()
 
 
-def amend(transaction: Transaction, run_id: str, change: Change, now: float) -> Conversation:
+def amend(transaction: Transaction, run_id: str, change: Change) -> Conversation:
     """Append without the lease, as a late result does."""
     leases.lock(transaction, run_id)
-    return append(transaction, load(transaction, run_id), change, now)
+    return append(transaction, load(transaction, run_id), change)
 
 
-def append(
-    transaction: Transaction, conversation: Conversation, change: Change, now: float
-) -> Conversation:
+def append(transaction: Transaction, conversation: Conversation, change: Change) -> Conversation:
     """For a run that was locked before it was loaded."""
     draft = Draft(conversation)
-    draft.record(change(draft.state), now)
+    draft.record(change(draft.state), transaction.now())
     if draft.unwritten:
         draft.flush(transaction)
     return conversation

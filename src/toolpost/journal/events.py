@@ -8,6 +8,7 @@ import msgspec
 
 from toolpost.basics.errors import NotFoundError, StoreError
 from toolpost.basics.jsontext import loads
+from toolpost.basics.messages import Message
 from toolpost.journal import toolsets
 from toolpost.journal.database import Row, Transaction
 from toolpost.machine import events as ev
@@ -62,7 +63,14 @@ def events_of(transaction: Transaction, run_id: str, after: int = 0) -> list[ev.
     return _decoded(run_id, rows, after)
 
 
-def opening_of(transaction: Transaction, run_id: str) -> ev.Opened:
+def imported_history(transaction: Transaction, state: State) -> list[Message]:
+    """What any turn of the run's conversation brought in from elsewhere."""
+    sql = "SELECT id FROM toolpost_runs WHERE conversation = ? AND has_history = 1 ORDER BY id"
+    run_ids = transaction.column("id", sql, (state.opened.conversation,))
+    return [message for id in run_ids for message in _opening_of(transaction, id).messages[:-1]]
+
+
+def _opening_of(transaction: Transaction, run_id: str) -> ev.Opened:
     sql = "SELECT seq, body FROM toolpost_events WHERE run_id = ? AND seq = 1"
     rows = transaction.rows(sql, (run_id,))
     if not rows:

@@ -1,24 +1,18 @@
-"""Rewriting the runs of format 1.
+"""Making the events of format 1 those of format 2, and filling the tables that format 2 added."""
 
-Each old event becomes exactly one new event, because later turns and clients of the event stream
-name places in a run by number.
-"""
-
-import logging
 from functools import lru_cache
 
-from toolpost.basics.jsontext import Json, loads, source
+from toolpost.basics.jsontext import Json, source
 from toolpost.journal import summaries, toolsets
-from toolpost.journal.database import Row, Transaction
-from toolpost.journal.events import DAMAGE, load_each
-from toolpost.machine import events as ev
+from toolpost.journal.database import Transaction
+from toolpost.journal.events import load_each
 from toolpost.machine.calls import OPEN, CallState
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.offers import Toolset
 from toolpost.machine.state import State
 from toolpost.machine.views import title_of
 
-_VALUES = ("arguments", "source", "digest", "identity", "key")
+_VALUES = ("arguments", "source", "identity", "key")
 
 # A damaged run keeps its old rows, so that what it spent still counts.
 _FILL_OLD_CALLS = """
@@ -39,14 +33,30 @@ _TURNS_WITH_SECRETS = """
     SELECT id FROM toolpost_runs WHERE conversation IN (SELECT conversation FROM toolpost_hidden)
 """
 
-logger = logging.getLogger("toolpost")
 
-
-def convert_runs(transaction: Transaction) -> None:
+def name_conversations(transaction: Transaction) -> None:
     for run_id, first in _first_turns(transaction).items():
-        _convert_run(transaction, run_id, first)
         sql = "UPDATE toolpost_runs SET conversation = ? WHERE id = ?"
         transaction.execute(sql, (first, run_id))
+
+
+def take_toolset(opening: Json, conversation: str) -> Toolset:
+    """Format 1 kept a run's tools in its first event, which is changed to name them."""
+    toolset = _toolset(source([opening.pop("tools"), opening.pop("sensitive", [])]))
+    opening |= {"toolset": toolset.digest, "conversation": conversation}
+    return toolset
+
+
+def fill_rows(transaction: Transaction, state: State) -> None:
+    toolsets.store(transaction, state.toolset)
+    summaries.rebuild(transaction, Conversation(state, None))
+
+
+def keep_damaged(transaction: Transaction, run_id: str) -> None:
+    transaction.execute(_FILL_OLD_CALLS, (run_id,))
+
+
+def finish(transaction: Transaction) -> None:
     transaction.execute(_ORDER_WRITES)
     _mask_titles(transaction)
 
@@ -71,43 +81,6 @@ def _mask_titles(transaction: Transaction) -> None:
         transaction.execute(sql, (title_of(turn), turn.run.id))
 
 
-def _convert_run(transaction: Transaction, run_id: str, conversation: str) -> None:
-    sql = "SELECT seq, body FROM toolpost_events WHERE run_id = ? ORDER BY seq"
-    rows = transaction.rows(sql, (run_id,))
-    try:
-        state, events = _converted(run_id, rows, conversation)
-    except DAMAGE:
-        logger.error("The journal of %s is damaged. It is kept, and cannot be read.", run_id)
-        transaction.execute(_FILL_OLD_CALLS, (run_id,))
-        return
-    toolsets.store(transaction, state.toolset)
-    transaction.execute("DELETE FROM toolpost_events WHERE run_id = ?", (run_id,))
-    rewritten = [
-        {"run_id": run_id, "seq": row["seq"], "body": ev.encode(event)}
-        for row, event in zip(rows, events, strict=True)
-    ]
-    transaction.insert("toolpost_events", rewritten)
-    summaries.rebuild(transaction, Conversation(state, None))
-
-
-def _converted(run_id: str, rows: list[Row], conversation: str) -> tuple[State, list[ev.Event]]:
-    if [row["seq"] for row in rows] != list(range(1, len(rows) + 1)):
-        raise ValueError("an event is missing")
-    first, *rest = [{**loads(row["body"])} for row in rows]
-    toolset = _toolset(source([first.pop("tools"), first.pop("sensitive", [])]))
-    opened = ev.decode(source(first | {"toolset": toolset.digest, "conversation": conversation}))
-    if not isinstance(opened, ev.Opened):
-        raise ValueError("a run's first event is missing")
-    state = State(run_id, opened, toolset)
-    events: list[ev.Event] = [opened]
-    for fields in rest:
-        if "call" in fields:
-            fields = fields | _changes(fields, state.calls[fields["call"]])
-        events.append(ev.decode(source(fields)))
-        state.apply(events[-1])
-    return state, events
-
-
 @lru_cache(maxsize=16)
 def _toolset(text: str) -> Toolset:
     return Toolset.decode(text)
@@ -116,8 +89,11 @@ def _toolset(text: str) -> Toolset:
 _NOTHING: Json = {"type": "charged", "amount": "0"}  # in place of an event that format 1 ignored
 
 
-def _changes(old: Json, call: CallState) -> Json:
+def changes(old: Json, state: State) -> Json:
     """The members that make an old event a new one. Decoding passes over those left behind."""
+    if "call" not in old:
+        return {}
+    call = state.calls[old["call"]]
     match old["type"]:
         case "admitted":
             return _admission(old)

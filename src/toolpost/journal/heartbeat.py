@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from weakref import WeakSet
 
-from toolpost.basics.errors import NotFoundError, StoreError
+from toolpost.basics.errors import StoreError
 from toolpost.journal import leases
 from toolpost.journal.database import Database, Work
 from toolpost.system.threads import after_fork
@@ -32,7 +32,7 @@ class Heartbeat:
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._leases: dict[tuple[str, int], Callable[[], None]] = {}
-        self._attempts: set[str] = set()
+        self._attempts: dict[str, str] = {}  # the id of each one's call
         self._outcomes: dict[str, Work[object]] = {}
         self._woken = threading.Event()
         self._is_running = False
@@ -49,14 +49,14 @@ class Heartbeat:
         with self._lock:
             self._leases.pop((run_id, epoch), None)
 
-    def vouch_for(self, attempt: str) -> None:
+    def vouch_for(self, attempt: str, call_id: str) -> None:
         with self._lock:
-            self._attempts.add(attempt)
+            self._attempts[attempt] = call_id
             self._keep_running()
 
     def forget(self, attempt: str) -> None:
         with self._lock:
-            self._attempts.discard(attempt)
+            self._attempts.pop(attempt, None)
             self._outcomes.pop(attempt, None)
 
     def store_eventually(self, attempt: str, outcome: Work[object]) -> None:
@@ -67,7 +67,7 @@ class Heartbeat:
 
     def beat(self) -> None:
         with self._lock:
-            held, attempts = dict(self._leases), sorted(self._attempts)
+            held, attempts = dict(self._leases), sorted({*self._attempts, *self._attempts.values()})
         period = leases.LEASE_SECONDS / 5
         patience = max(period, _LEAST_PATIENCE)  # a lost connection must not hold up the next beat
         try:
@@ -103,8 +103,6 @@ class Heartbeat:
             self._database.write_now(outcome, True, patience)
         except StoreError:
             return
-        except NotFoundError as error:
-            logger.error("A late result could not be journaled. %s", error)
         self.forget(attempt)
 
     def _keep_running(self) -> None:

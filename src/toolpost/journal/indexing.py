@@ -19,7 +19,7 @@ from toolpost.machine.searching import text_of_run, words_in
 BATCH = 100
 
 # What a person can do to a call.
-ACTS = (ev.Vote, ev.Edited, ev.Settled, ev.Completed, ev.Released)
+ACTS = (ev.Vote, ev.Edited, ev.Settled, ev.Cleared, ev.Completed, ev.Released)
 
 # A running run keeps its mark, which spares its driver from setting it in every round.
 _STALE = """

@@ -10,6 +10,8 @@ from toolpost.machine.outcomes import Liveness
 
 LEASE_SECONDS = 15.0
 
+_EPOCHS_PAST_ANY_DRIVER = 100_000
+
 
 def lock(transaction: Transaction, run_id: str) -> bool:
     """Keep others from appending until this transaction ends. False if there is no such run."""
@@ -49,6 +51,17 @@ def release(transaction: Transaction, run_id: str, epoch: int) -> None:
 def is_held(transaction: Transaction, run_id: str) -> bool:
     sql = "SELECT 1 FROM toolpost_runs WHERE id = ? AND lease_until > clock()"
     return transaction.row(sql, (run_id,)) is not None
+
+
+def epoch_of(transaction: Transaction, run_id: str) -> int | None:
+    row = transaction.row("SELECT lease_epoch FROM toolpost_runs WHERE id = ?", (run_id,))
+    return row["lease_epoch"] if row else None
+
+
+def revoke_all(transaction: Transaction) -> None:
+    """After a restore. A driver may hold a later epoch than any that the store remembers."""
+    sql = "UPDATE toolpost_runs SET lease_epoch = lease_epoch + ?, lease_until = 0"
+    transaction.execute(f"{sql} WHERE status <> 'done'", (_EPOCHS_PAST_ANY_DRIVER,))
 
 
 def renew(transaction: Transaction, held: Sequence[tuple[str, int]]) -> None:
@@ -100,7 +113,15 @@ def begin_attempt(transaction: Transaction, attempt: str, call_id: str) -> None:
     transaction.execute(sql, (attempt, run_of(call_id), call_id, LEASE_SECONDS))
 
 
+def suspect_attempt(transaction: Transaction, call_id: str) -> None:
+    """A restore may have lost an attempt that is still alive. It goes by its call's id."""
+    row = {"id": call_id, "run_id": run_of(call_id), "call_id": call_id, "alive_until": 0}
+    change = updating("id", "alive_until", "is_dead")
+    transaction.insert("toolpost_attempts", [row | {"is_dead": 0}], change)
+
+
 def vouch_for(transaction: Transaction, attempts: Sequence[str]) -> None:
+    """Takes the ids of attempts, and those of their calls."""
     for some in batches(attempts):
         change = "UPDATE toolpost_attempts SET alive_until = clock() + ?, is_dead = 0"
         transaction.execute(f"{change} WHERE id IN ({marks(some)})", [LEASE_SECONDS, *some])
@@ -130,6 +151,8 @@ def declare_dead(transaction: Transaction, call_id: str) -> None:
     transaction.execute(sql, (run_of(call_id), call_id))
 
 
-def probe(transaction: Transaction, now: float) -> None:
+def probe(transaction: Transaction) -> None:
     """A write whose only purpose is to succeed."""
-    transaction.insert("toolpost_health", [{"id": 1, "at": now}], updating("id", "at"))
+    transaction.insert(
+        "toolpost_health", [{"id": 1, "at": transaction.now()}], updating("id", "at")
+    )

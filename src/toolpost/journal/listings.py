@@ -13,6 +13,8 @@ from toolpost.machine.people import Access
 from toolpost.machine.state import UNFINISHED
 from toolpost.machine.views import timestamp
 
+HAS_NOT_EXPIRED = "(expires IS NULL OR expires > clock())"  # though no driver has said so yet
+
 _NO_LIMIT = 2**62
 
 
@@ -57,6 +59,7 @@ def pending(
 ) -> CallPage:
     """The calls that wait for someone, oldest first. `after` is a call's id."""
     where = conditions.of_calls(access, {})
+    where.add(HAS_NOT_EXPIRED)
     if after is not None:
         place = "SELECT at, id FROM toolpost_calls WHERE run_id = ? AND id = ?"
         where.add(f"(at, id) > ({place})", run_of(after), after)
@@ -67,6 +70,15 @@ def pending(
     page = ids[: limit or None]
     calls = [found for found in load_calls(transaction, page) if found[1].status in PENDING]
     return CallPage(calls, page[-1] if len(ids) > len(page) else None)
+
+
+def asked_before(transaction: Transaction, agent: str, deployed: float) -> list[str]:
+    """The waiting calls about which a process older than that has asked."""
+    sql = f"""
+        SELECT id FROM toolpost_calls WHERE status IN {PENDING} AND status = 'waiting'
+        AND agent = ? AND deployed < ? AND {HAS_NOT_EXPIRED} ORDER BY at, id
+    """
+    return transaction.column("id", sql, (agent, deployed))
 
 
 def load_calls(

@@ -1,5 +1,6 @@
 """Storing a new run: its key, its place in its conversation, and its first event."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 from toolpost.basics.errors import ConflictError, NotFoundError
 from toolpost.basics.jsontext import digest, source
 from toolpost.journal import leases, summaries, toolsets
-from toolpost.journal.database import Row, Transaction, updating
+from toolpost.journal.database import Row, Transaction, marks, updating
 from toolpost.journal.events import events_of, find_run, folded, hidden_in, load, load_state
 from toolpost.machine import events as ev
 from toolpost.machine.conversation import (
@@ -36,6 +37,7 @@ class NewRun:
     opened: ev.Opened  # as if it began a conversation
     toolset: Toolset
     key: str | None = None
+    other_keys: tuple[str, ...] = ()  # which find the same run, and are not stored
     trusts_key: bool = False  # the key is made from the call, so the two need no comparing
     after: str | None = None  # in a named conversation, it branches from this turn
     from_start: bool = False  # it branches from before the named conversation's first turn
@@ -46,12 +48,13 @@ def create(
     transaction: Transaction, new: NewRun, held: bool, most_unfinished: int | None = None
 ) -> Conversation:
     """Store the run, `held` by its creator or else due. A key that was used gives its run."""
+    new = dataclasses.replace(new, opened=replace(new.opened, at=transaction.now()))
     opened = new.opened
     person = source([opened.tenant, opened.principal])
     if most_unfinished:
         transaction.serialise(f"runs of {person}")
     if new.key is not None:
-        transaction.serialise(f"key {_stored_key(new)} of {person}")
+        transaction.serialise(f"key {_stored_key(new.key, opened)} of {person}")
         if existing := _started_by_key(transaction, new):
             return existing
     if most_unfinished:
@@ -71,17 +74,16 @@ def free_key(transaction: Transaction, run_id: str) -> None:
     transaction.execute("UPDATE toolpost_runs SET start_key = NULL WHERE id = ?", (run_id,))
 
 
-def _stored_key(new: NewRun) -> str | None:
-    if new.key is None:
+def _stored_key(key: str | None, opened: ev.Opened) -> str | None:
+    if key is None:
         return None
-    if new.opened.tenant is None:
-        return digest(ascii(new.key))
-    return digest(ascii(new.key), new.opened.tenant)
+    return digest(ascii(key)) if opened.tenant is None else digest(ascii(key), opened.tenant)
 
 
 def _started_by_key(transaction: Transaction, new: NewRun) -> Conversation | None:
-    sql = "SELECT id FROM toolpost_runs WHERE principal = ? AND start_key = ?"
-    row = transaction.row(sql, (new.opened.principal, _stored_key(new)))
+    keys = [_stored_key(key, new.opened) for key in (new.key, *new.other_keys)]
+    sql = f"SELECT id FROM toolpost_runs WHERE principal = ? AND start_key IN ({marks(keys)})"
+    row = transaction.row(sql, (new.opened.principal, *keys))
     if row is None:
         return None
     existing = load(transaction, row["id"])
@@ -167,7 +169,8 @@ def _insert(transaction: Transaction, conversation: Conversation, new: NewRun, h
         "id": state.id,
         "conversation": opened.conversation,
         "after_run": opened.after and opened.after[0],
-        "start_key": _stored_key(new),
+        "start_key": _stored_key(new.key, opened),
+        "has_history": int(len(opened.messages) > 1),
         "message_id": new.message_id,
         "status": state.status,
         "title": title_of(conversation),

@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 import weakref
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -10,7 +11,7 @@ from typing import Any
 
 from toolpost.basics.errors import StoreError
 from toolpost.basics.redact import Masker
-from toolpost.journal import leases, migration, schema
+from toolpost.journal import leases, migration, restores, schema
 from toolpost.journal.database import Database, Row, T, Transaction, Work
 from toolpost.system.extras import needs
 from toolpost.system.threads import after_fork
@@ -26,6 +27,9 @@ ANSWER_SECONDS = 15.0  # for each statement, after which its connection counts a
 _CONNECT_SECONDS = 5
 _MOST_IDLE = 12
 _TRIES = 4
+
+# What a standby, or a primary that was made read-only, answers to a write.
+_READ_ONLY = (psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.FeatureNotSupported)
 
 _WAITING_JOB = f"status = 'todo' AND task_name = '{ADVANCE}'"
 _JOB_INDEX = f"""
@@ -58,16 +62,45 @@ def unqueued(transaction: Transaction, agent: str) -> list[str]:
     return transaction.column("id", sql, (agent,))
 
 
+def is_pooled(info: psycopg.ConnectionInfo, serving_pid: int) -> bool:
+    """A pooler gives its clients ids of its own, and may keep no session for them."""
+    return info.backend_pid != serving_pid
+
+
 def queue_of(agent: str) -> str:
     """Each agent has its own queue, so a worker is never handed another agent's run."""
     return f"toolpost.{agent}"
 
 
-def _settings() -> bytes:
-    """A frozen process loses its row locks before its lease, and others wait that long for them."""
-    lease = leases.LEASE_SECONDS * 1000
-    idle = f"SET idle_in_transaction_session_timeout = {lease * 2 / 3:.0f}"
-    return f"{idle}; SET lock_timeout = {lease * 4 / 5:.0f}".encode()
+# A dump that is loaded makes new tables, a copy is a new database, and a promotion or a recovery
+# from an archive begins a new timeline.
+_PLACE = """concat_ws(
+    ' ',
+    (SELECT system_identifier FROM pg_control_system()),
+    left(pg_walfile_name(pg_current_wal_lsn()), 8),
+    (SELECT oid FROM pg_database WHERE datname = current_database()),
+    'toolpost_runs'::regclass::oid
+)"""
+_LOOK = f"""
+    SELECT date_part('epoch', clock_timestamp()) AS now, {_PLACE} AS place,
+        (SELECT place FROM toolpost_origin) AS stored
+"""
+
+
+def _begin(idle_seconds: float) -> str:
+    """All that a transaction relies on, since a server or a pooler may have any defaults.
+
+    A frozen process loses its row locks before its lease, and others wait that long for them.
+    """
+    return f"""
+        BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
+        SELECT set_config('idle_in_transaction_session_timeout', '{idle_seconds * 1000:.0f}', true),
+            set_config('lock_timeout', '{leases.LEASE_SECONDS * 800:.0f}', true),
+            set_config('statement_timeout', '0', true),
+            set_config('extra_float_digits', '1', true),
+            set_config('synchronous_commit', CASE current_setting('synchronous_commit')
+                WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true)
+    """
 
 
 @lru_cache(maxsize=512)
@@ -96,8 +129,22 @@ class _Connection(psycopg.Connection[DictRow]):
 class _Transaction(Transaction):
     skip_locked = "FOR UPDATE SKIP LOCKED"
 
-    def __init__(self, connection: _Connection) -> None:
+    def __init__(self, connection: _Connection, database: Database) -> None:
         self._cursor = connection.cursor()
+        self._database = database
+
+    def now(self) -> float:
+        return self._database.now()
+
+    def begin(self) -> Row:
+        """In one round trip, with a look at the server's clock and at where the store is."""
+        asked = time.time()
+        self._cursor.execute(
+            f"{_begin(leases.LEASE_SECONDS * 2 / 3)}; {_LOOK}".encode(), prepare=False
+        )
+        (look,) = self._cursor.set_result(-1).fetchall()
+        self._database.set_clock(look["now"], asked)
+        return look
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> int:
         return self._cursor.execute(_translate(sql), values).rowcount
@@ -151,15 +198,17 @@ class Postgres(Database):
 
     def migrate(self, queue_schema: str) -> None:
         try:
-            with closing(self._connect(None)) as connection, connection.transaction():
+            with closing(self._connect(None)) as connection:
                 connection.seconds = None
-                transaction = _Transaction(connection)
-                transaction.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+                transaction = _Transaction(connection, self)
+                transaction.execute(f"{_begin(idle_seconds=0)}; SET LOCAL lock_timeout = 0")
                 transaction.serialise("")
                 migration.migrate(transaction, self.name, schema.POSTGRES)
                 if not transaction.has_table("procrastinate_jobs"):
                     connection.execute(queue_schema.encode())
                 transaction.execute(_JOB_INDEX)
+                self._note_origin(transaction)
+                transaction.execute("COMMIT")
         except psycopg.Error as error:
             raise self._failure(error) from None
 
@@ -168,16 +217,18 @@ class Postgres(Database):
             connection, was_idle, is_committing = None, False, False
             try:
                 connection, was_idle = self._take(seconds)
-                transaction = _Transaction(connection)
+                transaction = _Transaction(connection, self)
                 if not in_transaction:
                     return work(transaction)
-                transaction.execute("BEGIN")
+                self._begin(connection, transaction)
                 result = work(transaction)
                 is_committing = True
                 transaction.execute("COMMIT")
                 return result
             except psycopg.Error as error:
                 failure = self._failure(error)
+                if connection and isinstance(error, _READ_ONLY):  # the address may have moved on
+                    connection.close()
                 is_lost = connection is not None and connection.closed
                 if is_lost:  # the others most likely went with it
                     _close_all(self._idle)
@@ -190,6 +241,20 @@ class Postgres(Database):
                     self._give_back(connection)
         raise failure  # outside the handler, whose exception may quote a row
 
+    def _begin(self, connection: _Connection, transaction: _Transaction) -> None:
+        """A restore is dealt with before any other work, and whatever becomes of that."""
+        look = transaction.begin()
+        if look["place"] != look["stored"]:
+            seconds, connection.seconds = connection.seconds, None  # it may read a large table
+            self._note_origin(transaction)
+            transaction.execute("COMMIT")
+            connection.seconds = seconds
+            transaction.begin()
+
+    def _note_origin(self, transaction: Transaction) -> None:
+        (place,) = transaction.column("place", f"SELECT {_PLACE} AS place")
+        restores.move_to(transaction, restores.Origin(place), self.name)
+
     def _take(self, seconds: float | None) -> tuple[_Connection, bool]:
         with suppress(IndexError):
             connection = self._idle.pop()
@@ -198,7 +263,7 @@ class Postgres(Database):
         connection = self._connect(seconds)
         try:
             if not self._is_checked:
-                self._check_format(_Transaction(connection))
+                self._check(connection)
         except BaseException:
             connection.close()
             raise
@@ -223,15 +288,21 @@ class Postgres(Database):
         )
         self._all.add(connection)
         connection.seconds = seconds or ANSWER_SECONDS
-        connection.execute(_settings())
+        (server,) = connection.execute("SELECT pg_backend_pid() AS pid").fetchall()
+        if is_pooled(connection.info, server["pid"]):
+            connection.prepare_threshold = None
         return connection
 
-    def _check_format(self, transaction: Transaction) -> None:
+    def _check(self, connection: _Connection) -> None:
+        transaction = _Transaction(connection, self)
         version = schema.version_of(transaction)
         schema.check_not_newer(version, self.name)
         if version < schema.VERSION:
             problem = f"has the older format {version}" if version else "is not prepared"
             raise StoreError(f"The store {self.name} {problem}. Run: toolpost migrate --store URL")
+        with suppress(*_READ_ONLY, psycopg.errors.InsufficientPrivilege):  # reports can use those
+            self._begin(connection, transaction)
+        connection.rollback()
         self._is_checked = True
 
     def _disown_connections(self) -> None:

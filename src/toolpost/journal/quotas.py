@@ -54,14 +54,16 @@ def update(
 ) -> None:
     """Calls that have or may have happened count. Budgets count all that the run has `spent`."""
     for event in events:
-        if not isinstance(event, ev.Started | ev.Result | ev.Released | ev.Contradicted):
+        if not isinstance(
+            event, ev.Claimed | ev.Cleared | ev.Result | ev.Released | ev.Contradicted
+        ):
             continue
         call = state.calls[event.call]
         for draw in _in_locking_order(call.draws):
             if not call.counts:
-                _give_back(transaction, state, draw, call.id, call.started or 0)
-            elif isinstance(event, ev.Started | ev.Contradicted):
-                _take(transaction, state, "quota", draw, (call.id, call.started or 0, draw.amount))
+                _give_back(transaction, state, draw, call.id, call.drawn)
+            elif isinstance(event, ev.Claimed | ev.Contradicted):
+                _take(transaction, state, "quota", draw, (call.id, call.drawn, draw.amount))
     if spent:
         usage = (f"{state.id} {state.head}", state.updated, spent)
         for budget in _in_locking_order(state.budgets):
@@ -73,15 +75,14 @@ class Page(NamedTuple):
     next: str | None  # the `after` of the next page
 
 
-def report(transaction: Transaction, access: Access, now: float, name: str | None) -> list[Json]:
+def report(transaction: Transaction, access: Access, name: str | None) -> list[Json]:
     """Each total that has been drawn on, with the limit that it last met."""
-    return page(transaction, access, now, name, after=None, limit=_NO_LIMIT).totals
+    return page(transaction, access, name, after=None, limit=_NO_LIMIT).totals
 
 
 def page(
     transaction: Transaction,
     access: Access,
-    now: float,
     name: str | None,
     after: str | None,
     limit: int,
@@ -94,7 +95,7 @@ def page(
     sql = f"SELECT * FROM toolpost_totals WHERE {where} ORDER BY {_ORDER} LIMIT ?"
     rows = transaction.rows(sql, [*where.values, limit + 1])
     last = rows[limit - 1]["id"] if len(rows) > limit else None
-    return Page([_record(transaction, row, now) for row in rows[:limit]], last)
+    return Page([_record(transaction, row, transaction.now()) for row in rows[:limit]], last)
 
 
 def used_by(transaction: Transaction, state: State, draw: ev.Draw, now: float) -> Decimal:

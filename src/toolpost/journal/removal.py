@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from toolpost.journal import conditions, indexing, quotas, summaries
+from toolpost.journal import conditions, indexing, keys, quotas, summaries
 from toolpost.journal.database import Transaction, marks
 from toolpost.journal.draft import amend
 from toolpost.journal.events import DamagedError, events_of, folded
@@ -59,7 +59,19 @@ _IS_NOT_NEEDED = f"""
 """
 
 
+def _forget_arguments(transaction: Transaction, run_ids: Sequence[str]) -> None:
+    """Digests of arguments, which guessing could undo."""
+    keys.forget_keyless(transaction, run_ids)
+    ids = marks(run_ids)
+    sql = f"""
+        DELETE FROM toolpost_fingerprints WHERE run_id IN ({ids})
+        AND conversation IN (SELECT conversation FROM toolpost_calls WHERE run_id IN ({ids}))
+    """
+    transaction.execute(sql, [*run_ids, *run_ids])
+
+
 def _delete_rows(transaction: Transaction, run_ids: Sequence[str]) -> None:
+    _forget_arguments(transaction, run_ids)
     indexing.forget(transaction, run_ids)
     for table in _TABLES_OF_RUNS:
         sql = f"DELETE FROM toolpost_{table} WHERE run_id IN ({marks(run_ids)})"
@@ -82,7 +94,7 @@ def _tidy_conversations(transaction: Transaction, ids: Sequence[str]) -> None:
     transaction.execute(sql, ids)
 
 
-def erase(transaction: Transaction, principal: Principal, now: float) -> int:
+def erase(transaction: Transaction, principal: Principal) -> int:
     """Take the person's words out of all their runs, of every agent. Gives how many there were."""
     person = (principal.tenant or NO_TENANT, principal.id)
     theirs = "tenant = ? AND principal = ?"
@@ -95,7 +107,7 @@ def erase(transaction: Transaction, principal: Principal, now: float) -> int:
     run_ids = transaction.column("id", sql, (ERASED, *person))
     for run_id in run_ids:
         try:
-            amend(transaction, run_id, before_erasing, now)
+            amend(transaction, run_id, before_erasing)
             _rewrite(transaction, run_id)
         except DamagedError:
             transaction.execute("DELETE FROM toolpost_runs WHERE id = ?", (run_id,))
@@ -118,6 +130,7 @@ def _rewrite(transaction: Transaction, run_id: str) -> None:
             sql = "UPDATE toolpost_events SET body = ? WHERE run_id = ? AND seq = ?"
             transaction.execute(sql, (ev.encode(new), run_id, number))
     state = folded(transaction, run_id, events)
+    _forget_arguments(transaction, [run_id])
     summaries.rebuild(transaction, Conversation(state, None))
     for event in stored:
         for draw in event.draws if isinstance(event, ev.Held | ev.Started) else ():

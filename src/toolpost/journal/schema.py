@@ -165,7 +165,59 @@ _FORMAT_2 = """
     CREATE TABLE toolpost_health (id INTEGER PRIMARY KEY, at {TIME} NOT NULL)
 """
 
-SCRIPTS = [_FORMAT_1, _FORMAT_2]
+_FORMAT_3 = """
+    -- A process of format 2 that is still running fails as it writes its next call.
+    DROP INDEX toolpost_calls_identity;
+    ALTER TABLE toolpost_calls DROP COLUMN identity;
+    -- Whether the same action, asked for again, must take the call into account.
+    ALTER TABLE toolpost_calls ADD COLUMN is_rival INTEGER NOT NULL DEFAULT 0;
+    -- Of its request for approval: when that lapses, and when its asker had loaded its agent.
+    ALTER TABLE toolpost_calls ADD COLUMN expires {TIME};
+    ALTER TABLE toolpost_calls ADD COLUMN deployed {TIME} NOT NULL DEFAULT 0;
+    DROP INDEX toolpost_calls_queue;
+    CREATE INDEX toolpost_calls_queue
+        ON toolpost_calls (status, at, id, agent, tenant, principal, approver, tool, expires)
+        WHERE status IN ('waiting', 'deferred', 'in_doubt');
+
+    -- Two calls of a conversation that share a fingerprint ask for the same action.
+    CREATE TABLE toolpost_fingerprints (
+        conversation {ID} NOT NULL, fingerprint {ID} NOT NULL, call_id {ID} NOT NULL,
+        run_id {ID} NOT NULL, PRIMARY KEY (conversation, fingerprint, call_id)
+    ) {CLUSTERED};
+
+    CREATE TABLE toolpost_former_keys AS SELECT * FROM toolpost_keys;
+    DROP TABLE toolpost_keys;
+    CREATE TABLE toolpost_keys (
+        key {ID} NOT NULL, call_id {ID} NOT NULL, folded_key {ID}, principal TEXT NOT NULL,
+        status TEXT NOT NULL, checksums TEXT NOT NULL DEFAULT '', PRIMARY KEY (key, call_id)
+    ) {CLUSTERED};
+    INSERT INTO toolpost_keys (key, call_id, principal, status)
+        SELECT key, call_id, principal, status FROM toolpost_former_keys;
+    DROP TABLE toolpost_former_keys;
+    CREATE INDEX toolpost_keys_folded ON toolpost_keys (folded_key);
+
+    -- What the next try at an action is to use, where an earlier one has left it a key.
+    CREATE TABLE toolpost_idempotency_keys (
+        action {ID} PRIMARY KEY, idempotency_key TEXT NOT NULL, run_id {ID} NOT NULL,
+        call_id {ID} NOT NULL, was_sent INTEGER NOT NULL, is_keyed INTEGER NOT NULL
+    ) {CLUSTERED};
+    CREATE INDEX toolpost_idempotency_keys_run ON toolpost_idempotency_keys (run_id);
+
+    CREATE TABLE toolpost_rosters (
+        agent TEXT NOT NULL, digest {ID} NOT NULL, tools TEXT NOT NULL, PRIMARY KEY (agent, digest)
+    );
+
+    ALTER TABLE toolpost_runs ADD COLUMN has_history INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX toolpost_runs_history ON toolpost_runs (conversation) WHERE has_history = 1;
+
+    -- One row: where the store lives, and when it last found itself elsewhere.
+    CREATE TABLE toolpost_origin (
+        id INTEGER PRIMARY KEY, place TEXT NOT NULL, stamp BIGINT NOT NULL,
+        restored {TIME} NOT NULL DEFAULT 0
+    )
+"""
+
+SCRIPTS = [_FORMAT_1, _FORMAT_2, _FORMAT_3]
 VERSION = len(SCRIPTS)
 
 

@@ -13,7 +13,7 @@ from toolpost.journal.database import Row, Transaction
 from toolpost.journal.events import load_each
 from toolpost.journal.ids import first_id_at
 from toolpost.journal.indexing import tool_word
-from toolpost.journal.listings import load_calls
+from toolpost.journal.listings import HAS_NOT_EXPIRED, load_calls
 from toolpost.machine.calls import PENDING, CallState, run_of
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.people import NO_TENANT, Access
@@ -147,6 +147,7 @@ def pending(
 
     def propose(start: str | None, count: int) -> list[str]:
         where = _of_calls(access, filters, "at", words)
+        where.add(HAS_NOT_EXPIRED)
         if start is not None:
             place = "SELECT at, id FROM toolpost_calls WHERE run_id = ? AND id = ?"
             where.add(f"(at, id) >= ({place})", run_of(start), start)
@@ -200,7 +201,7 @@ def queue_lengths(transaction: Transaction, access: Access) -> dict[str, int]:
     lengths = {}
     for status in PENDING:
         where = conditions.of_calls(access, {"status = ?": status})
-        where.add(f"status IN {PENDING}")
+        where.add(f"status IN {PENDING} AND {HAS_NOT_EXPIRED}")
         lengths[status] = _count(transaction, "toolpost_calls", where)
     return lengths
 

@@ -8,12 +8,14 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from toolpost.basics.errors import StoreError
-from toolpost.journal import migration, schema
+from toolpost.journal import migration, restores, schema
 from toolpost.journal.database import Database, Row, T, Transaction, Work
+from toolpost.journal.mark import Mark, next_stamp
 
 LOCK_WAIT_SECONDS = 10.0
 OLDEST_VERSION = (3, 35)  # for RETURNING
@@ -100,6 +102,7 @@ class Sqlite(Database):
         self._in_memory = location == ":memory:"
         self.name = location if self._in_memory else str(Path(location).expanduser().absolute())
         self._is_prepared = False
+        self._mark = None if self._in_memory else Mark(self.name)
         self._writer = _Connection(self.name)
         self._read_connections = [_Connection(self.name) for _ in range(_READERS)]
         connections = [*self._read_connections, self._writer]
@@ -122,7 +125,7 @@ class Sqlite(Database):
     def write_now(self, work: Work[T], durable: bool = True, seconds: float | None = None) -> T:
         def attempt() -> T:
             with self._writer.lock:
-                return self._writer.write(work, durable)
+                return self._write(work, durable)
 
         return self._patiently(attempt, seconds)
 
@@ -141,8 +144,8 @@ class Sqlite(Database):
         # With no sync and no wait for a lock, a write takes less time than handing it to a thread.
         if not durable and self._is_prepared and self._writer.lock.acquire(blocking=False):
             try:
-                return self._writer.write(work, durable)
-            except sqlite3.Error as error:
+                return self._write(work, durable)
+            except (sqlite3.Error, OSError) as error:
                 if not _is_busy(error):
                     raise self._failure(error) from None
             finally:
@@ -165,6 +168,39 @@ class Sqlite(Database):
         self._patiently(vacuum, None)
         self._patiently(empty_log, None)
 
+    def _write(self, work: Work[T], durable: bool) -> T:
+        """For the holder of the writer's lock. A restore is dealt with before any other work."""
+        mark, stamp = self._mark, 0
+        if mark is None:
+            return self._writer.write(work, durable)
+
+        def unless_moved(transaction: Transaction) -> T:
+            nonlocal stamp
+            seen, stored = mark.look(), restores.stored_origin(transaction)
+            if seen is None or not stored.is_still(seen):
+                raise restores.MovedStoreError
+            if durable:
+                stamp = next_stamp(stored.stamp)
+                transaction.execute("UPDATE toolpost_origin SET stamp = ?", (stamp,))
+            return work(transaction)
+
+        try:
+            result = self._writer.write(unless_moved, durable)
+        except restores.MovedStoreError:
+            self._writer.write(partial(self._note_origin, mark), True)
+            return self._write(work, durable)
+        if durable:
+            mark.set(stamp)
+        return result
+
+    def _note_origin(self, mark: Mark, transaction: Transaction) -> None:
+        was_missing = mark.look() is None
+        while (seen := mark.look()) is None:
+            mark.create()
+        if was_missing:  # a new mark can have the number of the one that is gone
+            transaction.execute("UPDATE toolpost_origin SET place = ''")
+        restores.move_to(transaction, seen, self.name)
+
     def _patiently(self, attempt: Callable[[], T], seconds: float | None) -> T:
         deadline = time.monotonic() + (seconds or LOCK_WAIT_SECONDS)
         while True:
@@ -178,7 +214,7 @@ class Sqlite(Database):
             time.sleep(random.uniform(0.001, 0.01))
 
     def _prepare(self) -> None:
-        """Only a store that is new or of an older format needs the write lock."""
+        """Only a store that is new, restored or of an older format needs the write lock."""
         if sqlite3.sqlite_version_info < OLDEST_VERSION:
             raise StoreError(f"toolpost needs SQLite 3.35 or later, not {sqlite3.sqlite_version}.")
         with self._writer.lock:
@@ -189,6 +225,9 @@ class Sqlite(Database):
             self._writer.execute("PRAGMA journal_mode = WAL")
             if version < schema.VERSION:
                 self._writer.write(lambda t: migration.migrate(t, self.name, schema.SQLITE), True)
+            seen = self._mark.look() if self._mark else None  # before the store, which leads it
+            if not (seen and self._writer.read(restores.stored_origin).is_still(seen)):
+                self._write(lambda _: None, durable=True)
             self._is_prepared = True
 
     def _failure(self, error: Exception) -> StoreError:

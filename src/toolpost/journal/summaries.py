@@ -17,7 +17,9 @@ from toolpost.machine.views import title_of
 
 _TELLING_LENGTH = 4  # a title with fewer of a value's characters gives nothing away
 
-_CALL_UPDATE = updating("run_id, id", "status", "approver", "cost", "spent_at", "identity", "key")
+_CALL_UPDATE = updating(
+    "run_id, id", "status", "approver", "cost", "spent_at", "is_rival", "key", "expires", "deployed"
+)
 _REQUEST_UPDATE = updating(
     "run_id, number", "input_tokens", "output_tokens", "cache_read_tokens", "cost", "currency"
 )
@@ -60,6 +62,7 @@ def rebuild(transaction: Transaction, conversation: Conversation) -> None:
     state = conversation.run
     transaction.execute("DELETE FROM toolpost_calls WHERE run_id = ?", (state.id,))
     write_calls(transaction, state, state.calls.values())
+    claims.add_fingerprints(transaction, state, state.calls.values())
     for call in state.calls.values():
         if call.has_effect and call.counts:
             claims.number_write(transaction, state, call)
@@ -73,7 +76,8 @@ def write_calls(transaction: Transaction, state: State, calls: Iterable[CallStat
 
 def _call_row(state: State, call: CallState) -> Row:
     has_cost = bool(call.attempts or call.cost)
-    claimed = call.values if call.values and claims.stands_in_the_way(call) else ev.Values()
+    is_rival = claims.stands_in_the_way(call)
+    is_held = call.status in ("waiting", "approved")
     return {
         "run_id": state.id,
         "id": call.id,
@@ -88,8 +92,10 @@ def _call_row(state: State, call: CallState) -> Row:
         "currency": state.opened.currency,
         "conversation": state.opened.conversation,
         "turn": claims.turn_of(state),
-        "identity": claimed.identity,
-        "key": claimed.key,
+        "is_rival": int(is_rival),
+        "key": call.key if is_rival else None,
+        "expires": call.deadline if is_held else None,
+        "deployed": call.hold.deployed if call.hold else 0,
     }
 
 

@@ -4,24 +4,27 @@
 
 The runtime gathers `Facts` from the tool and its hooks, and the journal reads `Claims` inside the
 transaction that stores the verdict, so nothing can change between the look and the start. A call
-that was held comes the whole way again when it is approved.
+that was held comes the whole way again when it is approved, under the tool as it then is.
 
 To learn why a call was held or refused, read the `rule` of its `Held` or `Refused` event:
 
     allowlist         _by_allowlist        scopes   _by_scopes
     schema, changed   _by_schema           repeat   _by_repeats, or _done_before if it was held
     check, hook       _by_hooks            quota    _by_quotas, or _hold_for if it was held
-    confirm           _hold_for
+    confirm           _hold_for            restored _warnings
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from toolpost.basics.text import cut_to_bytes
 from toolpost.machine import events as ev
 from toolpost.machine import quotas
 from toolpost.machine.calls import OPEN, UNDECIDED, CallState, CallStatus
+from toolpost.machine.identity import Action, HandedOnKey, are_same_values, idempotency_key_from
 from toolpost.machine.offers import Effect
 from toolpost.machine.state import State
 
@@ -29,6 +32,8 @@ IMPORTED = "history"  # stands for the id of a write that only imported history 
 
 _NOT_PERMITTED = "Not run: this call is not permitted."
 _LONGEST_NOTE = 500
+
+ClaimT = TypeVar("ClaimT", bound=ev.Claimed)
 
 
 class HookFailure(NamedTuple):
@@ -48,38 +53,43 @@ class Facts:
     invalid: str | None = None  # how the arguments miss the schema that the run was offered
     outgrown: bool = False  # they fit that schema, and today's tool does not take them
     values: ev.Values = field(default_factory=ev.Values)
-    former_digest: str | None = None  # as format 1 bound an approval
+    action: Action | None = None  # None if the call has no repeats to be recognised by
+    definition: str = ""  # a digest of the tool
     failure: HookFailure | None = None
     allowed: bool = True  # by `check`
     confirm: bool = False
-    approver: str | None = None
-    approvals: int = 1
-    summary: str = ""
-    editable: tuple[str, ...] = ()
+    request: ev.ApprovalRequest = field(default_factory=ev.ApprovalRequest)
     draws: tuple[ev.Draw, ...] = ()
     imported: str | None = None  # the result of the same write in imported history
 
 
 class Peer(NamedTuple):
-    """Another call that asks for the same action."""
+    """Another call that asks for the same action, or for one that may be the same."""
 
     id: str
     status: CallStatus
     same_turn: bool = False  # of this run, or of direct calls that count as one run
     same_arguments: bool = True  # otherwise it has only the key in common
+    has_key: bool = False
     order: int = 0  # among the conversation's started writes, from 1
-    arguments: str | None = None  # these two are left out where the asker may not read them
+    expires: float | None = None  # of its request for approval, or of its approval
+    deployed: float = 0  # when the process that asked for that approval had loaded its agent
+    arguments: str | None = None  # these three are left out where the asker may not read them
     result: str | None = None
+    idempotency_key: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Claims:
     """What other calls hold. Repeats and released calls hold nothing, and are left out."""
 
-    key_holder: Peer | None = None  # anywhere in the tenant
+    key_holders: Sequence[Peer] = ()  # anywhere in the tenant. Only late evidence makes two.
     peers: Sequence[Peer] = ()  # anywhere in the conversation, on any branch
+    similar: Sequence[Peer] = ()  # with the key spelt otherwise, or of a tool that may be renamed
     last_write: int = 0  # the order of the conversation's latest write that may have happened
+    handed_on: HandedOnKey | None = None
     uses: Mapping[str, quotas.Use] = field(default_factory=dict)
+    restored: float = 0  # when the store last found that it had been restored
 
 
 class Moment(NamedTuple):
@@ -88,6 +98,7 @@ class Moment(NamedTuple):
     now: float
     attempt: str | None = None  # an id for the attempt, if it is the call's turn to start
     patient: bool = False  # the driver will wait a moment for the same action to finish elsewhere
+    deployed: float = 0  # when this process loaded its agent
 
 
 def screen(state: State, call: CallState, facts: Facts) -> ev.Event | None:
@@ -111,23 +122,67 @@ def verdict(
         return [refusal]
     if call.attempts:  # another try of a call that already holds its claims
         return [ev.Started(call.id, moment.attempt or "")]
-    admitted = ev.Admitted(call.id, facts.values, facts.approver)
+    admitted = ev.Admitted(call.id, facts.values, facts.request.approver)
     if _has_twin_ahead(state, call, claims):  # it is judged again when that one has finished
         return [admitted]
     is_running_elsewhere = any(peer.status == "running" for peer in _rivals(call, claims))
     if is_running_elsewhere and moment.patient:
         return []
-    if result := _by_repeats(state, call, claims) or _by_quotas(call, facts, claims):
+    if result := _by_repeats(state, call, claims, moment.now) or _by_quotas(call, facts, claims):
         return [result]
-    hold = _hold_for(state, call, facts, claims, moment.now)
-    if hold and not _is_approved(call, hold):
+    hold = _hold_for(state, call, facts, claims, moment)
+    if hold and not (call.status == "approved" and _was_granted(call, hold, moment.now)):
         return [hold]
     if moment.attempt is None:  # nothing stands in its way, but its turn has not come
         return [admitted]
     started = ev.Started(call.id, moment.attempt, quotas.as_met(facts.draws, claims.uses))
-    if call.status == "approved":
+    if call.has_effect:
+        started = with_idempotency_key(started, facts.values.key, claims.handed_on)
+    if call.status == "approved" and call.values == facts.values:
         return [started]
     return [admitted, started]
+
+
+def review(
+    state: State, call: CallState, facts: Facts, moment: Moment, ran_hooks: bool
+) -> list[ev.Event]:
+    """What a deploy means for a call that is waiting or approved.
+
+    One that no longer fits is refused, and a person is not left to answer a question that today's
+    tool would not ask. Everything else is judged when the call comes to run.
+    """
+    if refusal := _by_allowlist(state, call, facts) or _by_schema(call, facts):
+        return [refusal]
+    shown = call.hold
+    has_answers = ran_hooks and screen(state, call, facts) is None
+    if shown is None or call.status != "waiting" or not has_answers:
+        return []
+    today = replace(
+        shown,
+        values=facts.values,
+        request=facts.request,
+        expires=moment.now + state.limits.approval_seconds,
+        definition=facts.definition,
+        deployed=moment.deployed,
+    )
+    is_same_need = _need_of(today) == _need_of(shown)
+    is_unchanged = is_same_need and has_same_values(call, shown.values, facts.values)
+    return [] if is_unchanged or _was_granted(call, today, moment.now) else [today]
+
+
+def with_idempotency_key(claim: ClaimT, key: str | None, handed_on: HandedOnKey | None) -> ClaimT:
+    """An action keeps its idempotency key from one try to the next. `key` is its business key."""
+    if handed_on is None:
+        return replace(claim, idempotency_key=idempotency_key_from(key or claim.call))
+    return replace(
+        claim,
+        idempotency_key=handed_on.key,
+        key_from=handed_on.call_id,
+        key_was_sent=handed_on.was_sent,
+    )
+
+
+# allowlist → schema → scopes → check
 
 
 # allowlist → schema → scopes → check
@@ -147,11 +202,16 @@ def _by_allowlist(state: State, call: CallState, facts: Facts) -> ev.Refused | N
 
 
 def _by_schema(call: CallState, facts: Facts) -> ev.Refused | None:
-    if is_void(call, facts):
-        return voided(call)
-    if facts.outgrown:
+    was_valid = call.status != "queued"
+    has_other_values = (
+        call.attempts > 0
+        and call.values is not None
+        and facts.failure is None
+        and not has_same_values(call, call.values, facts.values)
+    )
+    if facts.outgrown or (was_valid and facts.invalid is not None) or has_other_values:
         words = "Not run: the tool has changed since this run began, and no longer takes these"
-        note = "The tool changed after this run began."
+        note = "The tool changed, and this call no longer fits it."
         return ev.Refused(call.id, f"{words} arguments. It needs a new turn.", "changed", note)
     if facts.invalid is not None:
         words = f"Invalid arguments: {facts.invalid}. Correct them and call again."
@@ -159,22 +219,14 @@ def _by_schema(call: CallState, facts: Facts) -> ev.Refused | None:
     return None
 
 
-def voided(call: CallState) -> ev.Refused:
-    words = "Not run: the tool changed after this call was made, so any approval is void."
-    note = "The tool changed after this call was made."
-    return ev.Refused(call.id, f"{words} Call it again.", "changed", note)
-
-
-def is_void(call: CallState, facts: Facts) -> bool:
-    """Whether what a person was shown, or what was started, is not what would run now."""
-    is_bound = call.hold is not None or call.attempts > 0
-    if not (is_bound and call.values and call.values.digest):
+def has_same_values(call: CallState, before: ev.Values, today: ev.Values) -> bool:
+    """Whether today's tool would be given what a person was shown, or what was started."""
+    is_bound_alike = before.bound in (None, today.bound)
+    is_comparable = bool(before.fingerprints and today.fingerprints)
+    if is_comparable and set(before.fingerprints).isdisjoint(today.fingerprints):
         return False
-    if facts.effect != call.effect or facts.invalid is not None or facts.outgrown:
-        return True
-    if facts.values.digest is None:  # a validator crashed, which `_by_hooks` reports
-        return False
-    return call.values.digest not in (facts.values.digest, facts.former_digest)
+    shown, given = before.arguments or call.given, today.arguments or call.given
+    return is_bound_alike and are_same_values(shown, given)
 
 
 def _by_scopes(state: State, call: CallState, facts: Facts) -> ev.Refused | None:
@@ -211,10 +263,10 @@ def _rivals(call: CallState, claims: Claims) -> list[Peer]:
     """The calls that this write must not duplicate."""
     if not call.has_effect:
         return []
-    return [peer for peer in (claims.key_holder, *claims.peers) if peer]
+    return [*claims.key_holders, *claims.peers]
 
 
-def _by_repeats(state: State, call: CallState, claims: Claims) -> ev.Event | None:
+def _by_repeats(state: State, call: CallState, claims: Claims, now: float) -> ev.Event | None:
     """The repeats that need no person. `_done_before` has those that do."""
     for peer in _rivals(call, claims):
         if peer.status in UNDECIDED:
@@ -222,30 +274,35 @@ def _by_repeats(state: State, call: CallState, claims: Claims) -> ev.Event | Non
             return ev.Refused(call.id, f"{words} Do not try again.", "repeat", repeat_of=peer.id)
     for peer in _rivals(call, claims):
         is_latest_write = peer.same_turn and peer.order == claims.last_write
-        if peer.status == "done" and (peer is claims.key_holder or is_latest_write):
-            return ev.Repeated(call.id, _told_of_repeat(state, peer), peer.id)
+        is_same_write = peer.same_arguments and (peer in claims.key_holders or is_latest_write)
+        if peer.status == "done" and is_same_write:
+            told = _told_of(state, peer, "Repeat: this was already done, so it was not run again.")
+            return ev.Repeated(call.id, told, peer.id, peer.idempotency_key)
+    for peer in claims.key_holders:
+        words = "Not run: this can be done only once, and it was already done with other arguments."
+        return ev.Refused(call.id, _told_of(state, peer, words), "repeat", repeat_of=peer.id)
     for peer in claims.peers:
         if peer.status == "denied" and peer.same_turn and peer.same_arguments:
             words = f"Already denied in this run. {peer.result or ''}".strip()
             return ev.Denied(call.id, words, peer.id)
-    if queued := _queued_elsewhere(state, call, claims):
+    if queued := queued_elsewhere(state, call, claims, now):
         words = "Not queued again: the same call is already waiting for a person's approval."
         return ev.Refused(call.id, words, "repeat", repeat_of=queued.id)
     return None
 
 
-def _queued_elsewhere(state: State, call: CallState, claims: Claims) -> Peer | None:
+def queued_elsewhere(state: State, call: CallState, claims: Claims, now: float) -> Peer | None:
     """A named conversation goes on while a turn waits, and must not queue its write twice."""
     if state.opened.name is None or call.hold is not None:
         return None
     for peer in _rivals(call, claims):
-        if peer.status in ("waiting", "approved") and peer.id not in state.calls:
+        has_expired = peer.expires is not None and peer.expires <= now
+        if peer.status in ("waiting", "approved") and not (has_expired or peer.id in state.calls):
             return peer
     return None
 
 
-def _told_of_repeat(state: State, peer: Peer) -> str:
-    words = "Repeat: this was already done, so it was not run again."
+def _told_of(state: State, peer: Peer, words: str) -> str:
     if peer.arguments is None:
         return words
     words += f" It was done with the arguments {peer.arguments[:1000]}, "
@@ -256,13 +313,13 @@ def _done_before(call: CallState, facts: Facts, claims: Claims) -> Peer | None:
     """The latest time that the same write was done, where doing it again may be meant.
 
     That is in this run before another write (on, off, on), in another turn, or in imported
-    history. A write with a new key is a new action outside its own run.
+    history. Outside its own run, a write with a new key is new unless the earlier one had none.
     """
     if not call.has_effect:
         return None
-    done = [peer for peer in claims.peers if peer.status == "done"]
+    done = [peer for peer in claims.peers if peer.status == "done" and peer.same_arguments]
     if facts.values.key:
-        done = [peer for peer in done if peer.same_turn]
+        done = [peer for peer in done if peer.same_turn or not peer.has_key]
     if done:
         return max(done, key=lambda peer: peer.order)
     if facts.imported is not None:
@@ -283,15 +340,17 @@ def _by_quotas(call: CallState, facts: Facts, claims: Claims) -> ev.Refused | No
 
 
 def _hold_for(
-    state: State, call: CallState, facts: Facts, claims: Claims, now: float
+    state: State, call: CallState, facts: Facts, claims: Claims, moment: Moment
 ) -> ev.Held | None:
     """What a person must be asked, if anything. The first reason that applies names the rule."""
     earlier = _done_before(call, facts, claims)
+    warnings = _warnings(state, call, claims)
     over = quotas.exceeded(facts.draws, claims.uses)
     reasons: list[tuple[ev.Rule, str]] = []
     if earlier:
         words = f"The same call was done earlier in this conversation ({earlier.id}): "
         reasons.append(("repeat", f"{words}{earlier.result or ''}"))
+    reasons += warnings.values()
     for draw in over:
         why = quotas.explain(draw, claims.uses[draw.name])
         reasons.append(("quota", f"It goes over a limit: {why}"))
@@ -299,30 +358,63 @@ def _hold_for(
         reasons.append(("confirm", ""))
     if not reasons:
         return None
+    shown = earlier or next(iter(claims.similar), None)
+    start = with_idempotency_key(ev.Started(call.id), facts.values.key, claims.handed_on)
     return ev.Held(
         call.id,
         facts.values,
-        expires=now + state.limits.approval_seconds,
+        expires=moment.now + state.limits.approval_seconds,
         rule=reasons[0][0],
-        approver=facts.approver,
-        approvals=facts.approvals,
-        summary=facts.summary,
-        editable=facts.editable,
-        earlier=earlier.id if earlier else None,
+        request=facts.request,
+        earlier=shown.id if shown else None,
+        warnings=tuple(warnings),
         draws=quotas.as_met(facts.draws, claims.uses),
         over=tuple(draw.name for draw in over),
         note=" ".join(note[:_LONGEST_NOTE] for _, note in reasons if note),
+        idempotency_key=start.idempotency_key if call.has_effect else None,
+        definition=facts.definition,
+        deployed=moment.deployed,
     )
 
 
-def _is_approved(call: CallState, needed: ev.Held) -> bool:
-    """An approval counts only if the approver was shown all that would be asked now."""
-    shown = call.hold
-    if call.status != "approved" or shown is None:
-        return False
+def _warnings(state: State, call: CallState, claims: Claims) -> dict[str, tuple[ev.Rule, str]]:
+    """Why a write may already have been made, where the journal cannot be sure."""
+    warnings: dict[str, tuple[ev.Rule, str]] = {}
+    if not call.has_effect:
+        return warnings
+    for peer in claims.similar:
+        standing = "was done" if peer.status == "done" else "has no known outcome yet"
+        words = (
+            f"It may repeat {peer.id}, which {standing}. That call spelt its key in another way, "
+            "or was of a tool that may since have been renamed."
+        )
+        details = f"Its arguments were {peer.arguments}" if peer.arguments else ""
+        warnings[peer.id] = ("repeat", f"{words} {details}".strip())
+    if state.opened.at < claims.restored and not call.was_cleared:
+        words = "The store was restored, copied or failed over after this run began"
+        warnings["restored"] = ("restored", f"{words}, so the run may already have made this call.")
+    return warnings
+
+
+def _was_granted(call: CallState, needed: ev.Held, now: float) -> bool:
+    """An approval counts only if the approver was shown all that would be asked now.
+
+    Any that has not expired will do, so two versions of a tool cannot ask in a loop.
+    """
+    shown = [grant.hold for grant in call.grants if grant.expires > now]
+    return any(_covers(call, each, needed) for each in shown)
+
+
+def _covers(call: CallState, shown: ev.Held, needed: ev.Held) -> bool:
     return (
-        needed.earlier in (None, shown.earlier)
+        has_same_values(call, shown.values, needed.values)
+        and needed.earlier in (None, shown.earlier, *shown.warnings)
+        and set(needed.warnings) <= set(shown.warnings)
         and set(needed.over) <= set(shown.over)
-        and needed.approver == shown.approver
-        and needed.approvals <= shown.approvals
+        and needed.request.approver == shown.request.approver
+        and needed.request.approvals <= shown.request.approvals
     )
+
+
+def _need_of(hold: ev.Held) -> tuple[str | None, int]:
+    return hold.request.approver, hold.request.approvals

@@ -10,7 +10,8 @@ from toolpost.basics.errors import ConflictError, ForbiddenError, UsageError
 from toolpost.basics.text import cut_to_bytes
 from toolpost.machine import events as ev
 from toolpost.machine import outcomes
-from toolpost.machine.calls import CallState
+from toolpost.machine.admission import has_same_values
+from toolpost.machine.calls import UNDECIDED, CallState
 from toolpost.machine.decide import abandon
 from toolpost.machine.people import ANONYMOUS, EVERY_APPROVER, OPERATOR, Access, Principal
 from toolpost.machine.state import State
@@ -53,7 +54,7 @@ def may_deny(state: State, call: CallState, access: Access) -> bool:
 
 def may_approve(state: State, call: CallState, access: Access) -> bool:
     """The requester never counts as one of several approvers."""
-    needs_several = call.hold is not None and call.hold.approvals > 1
+    needs_several = call.hold is not None and call.hold.request.approvals > 1
     if needs_several and _is_requester(state, access):
         return False
     return _passes_approver(state, call, access)
@@ -108,10 +109,11 @@ def approve(state: State, call: CallState, access: Access, now: float) -> list[e
         raise _forbidden(call, access, "decide")
     by, outsider = _person(access).id, _is_outsider(state, access)
     was_denied = isinstance(call.decision, ev.Objected)
-    if _is_among(call.votes, by, outsider) and not was_denied and call.status != "expired":
+    has_lapsed = call.status == "expired" or call.is_suspended
+    if _is_among(call.votes, by, outsider) and not (was_denied or has_lapsed):
         return []
     hold = _open_hold(call, now)
-    if len(call.votes) + 1 < hold.approvals:
+    if len(call.votes) + 1 < hold.request.approvals:
         return [ev.Endorsed(call.id, by, outsider)]
     return [ev.Approved(call.id, by, outsider)]
 
@@ -136,8 +138,9 @@ def _is_among(votes: Iterable[ev.Vote], by: str, outsider: bool) -> bool:
 
 def _open_hold(call: CallState, now: float) -> ev.Held:
     """The request that a decision answers. Raises if there is none to answer."""
-    is_overdue = call.status == "waiting" and call.deadline is not None and call.deadline <= now
-    if call.status == "expired" or is_overdue:
+    if call.is_suspended or (call.status == "refused" and call.hold and not call.decision):
+        raise ConflictError(f"{call.id} is {_in_words(call)}. {call.note or call.result}")
+    if call.status == "expired" or (call.status == "waiting" and call.has_expired(now)):
         raise ConflictError(
             f"The confirmation of {call.id} has expired. Resume the run, and the model is told so."
         )
@@ -151,11 +154,20 @@ def _open_hold(call: CallState, now: float) -> ev.Held:
     return call.hold
 
 
-def void(call: CallState) -> ConflictError:
-    return ConflictError(
-        f"{call.id} is void: the tool {call.tool} has changed since the call was made, so it "
-        "cannot run. Deny it, or resume the run, and the model is told to call again."
-    )
+def _in_words(call: CallState) -> str:
+    return call.status.replace("_", " ")
+
+
+def check_unchanged_by_review(
+    state: State, shown: CallState, call: CallState, access: Access
+) -> None:
+    """A review on the way to an approval may have asked anew, for what its maker has not seen."""
+    if call.version == shown.version or not (shown.values and call.values):
+        return
+    if not has_same_values(call, shown.values, call.values):
+        raise ConflictError(f"A deploy has changed the values of {call.id}. Look at it again.")
+    if not may_approve(state, call, access):
+        raise ConflictError(f"Since a deploy, {call.id} needs the approval of someone else.")
 
 
 def check_edit(
@@ -164,7 +176,7 @@ def check_edit(
     """Raises unless this person may now change these arguments."""
     if not may_approve(state, call, access):
         raise _forbidden(call, access, "decide")
-    editable = _open_hold(call, now).editable
+    editable = _open_hold(call, now).request.editable
     if outside := set(names).difference(editable):
         allowed = ", ".join(editable) or "none"
         raise UsageError(
@@ -202,9 +214,14 @@ def settle(
     if not may_settle(state, call, access):
         raise _forbidden(call, access, "settle")
     by, earlier = _person(access).id, call.settlement
+    result = cut_to_bytes(result, state.limits.result_bytes)
+    if happened and _may_have_happened_after_all(call):
+        return outcomes.settled_as_done(call, result, by)
     if earlier:
         was_done = isinstance(earlier, ev.SettledDone)
         if (earlier.by, was_done) == (by, happened) and not call.flagged:
+            return []
+        if happened and call.flagged:
             return []
         what = "happened" if was_done else "not happened"
         raise ConflictError(f"{call.id} was already settled as {what} by {earlier.by}.")
@@ -215,15 +232,20 @@ def settle(
         )
     if call.status != "in_doubt":
         raise ConflictError(f"{call.id} is not in doubt: it is {call.status}.")
-    limit = state.limits.result_bytes
     if happened:
-        return [ev.SettledDone(call.id, cut_to_bytes(result or outcomes.HAPPENED, limit), by)]
+        return outcomes.settled_as_done(call, result, by)
     if liveness != "over":
         raise ConflictError(
             f"{call.id} is still running, so it may yet happen. Its result will settle it."
         )
-    words = f"{outcomes.DID_NOT_HAPPEN} {result}".strip()
-    return [ev.SettledFailed(call.id, cut_to_bytes(words, limit), by)]
+    words = cut_to_bytes(f"{outcomes.DID_NOT_HAPPEN} {result}".strip(), state.limits.result_bytes)
+    return [outcomes.settled_as_not_done(state, call, words, by)]
+
+
+def _may_have_happened_after_all(call: CallState) -> bool:
+    """Whether "it happened" would correct the outcome of a write that could have run."""
+    could_have_run = call.has_effect and (call.claim is not None or call.was_cleared)
+    return could_have_run and call.status not in (*UNDECIDED, "done")
 
 
 def complete(
@@ -233,17 +255,22 @@ def complete(
     if not may_complete(state, call, access):
         raise _forbidden(call, access, "complete")
     result = cut_to_bytes(result, state.limits.result_bytes)
-    if earlier := call.completion:
-        if (earlier.happened, earlier.result) == (happened, result):
-            return []
+    by, earlier = _person(access).id, call.completion
+    if happened and _may_have_happened_after_all(call):
+        return outcomes.happened(call, result, by)
+    if earlier and (earlier.happened, earlier.result) == (happened, result):
+        return []
+    corrects_earlier = earlier and happened and not earlier.happened and call.status in UNDECIDED
+    if earlier and not corrects_earlier:
         raise ConflictError(f"{call.id} was already completed by {earlier.by}, in another way.")
-    completion = ev.Completed(call.id, happened, _person(access).id, result)
-    if call.status == "running":
-        return [completion]
-    if call.was_deferred and call.status in ("deferred", "in_doubt"):
-        return [completion, outcomes.completed(completion)]
+    completion = ev.Completed(call.id, happened, by, result)
+    if call.status in UNDECIDED:
+        is_final = call.was_deferred or (happened and call.status == "in_doubt")
+        return [completion, outcomes.completed(completion)] if is_final else [completion]
     if call.flagged and call.result == outcomes.STARTED_AFTER_ALL:
-        return [] if happened else [ev.Contradicted(call.id, result)]
+        return [] if happened else [ev.Contradicted(call.id, result, by)]
+    if happened and call.flagged and call.status == "done":
+        return []
     if call.settlement:
         raise ConflictError(f"{call.id} was already settled by {call.settlement.by}.")
     raise ConflictError(f"{call.id} is not deferred: it is {call.status}.")
@@ -257,8 +284,11 @@ def release(state: State, call: CallState, access: Access, reason: str) -> list[
         if call.release.by == by:
             return []
         raise ConflictError(f"{call.id} was already released by {call.release.by}.")
-    if call.status != "done":
-        raise ConflictError(f"Only a done call can be released, and {call.id} is {call.status}.")
+    if call.status != "done" and not call.keeps_key:
+        raise ConflictError(
+            f"{call.id} is {call.status}. Only a call that is done, or that was settled as not "
+            "having happened, can be released."
+        )
     if call.repeat_of:
         raise ConflictError(f"{call.id} was a repeat, and did not run. Release {call.repeat_of}.")
     return [ev.Released(call.id, by, reason)]

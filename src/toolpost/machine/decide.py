@@ -95,8 +95,9 @@ def decide(state: State, now: float) -> Step:
 
 def _for_calls(state: State, calls: list[CallState], now: float) -> Step:
     first = calls[0]
-    if first.status == "in_doubt":
-        return Reconcile(first)
+    for call in calls:
+        if call.status == "in_doubt":
+            return Reconcile(call)
     if state.cancelled:
         return Record(abandon(state, "the run was cancelled"))
     if late := [call for call in calls if call.deadline is not None and call.deadline <= now]:

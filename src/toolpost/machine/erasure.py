@@ -52,9 +52,10 @@ def erased(event: ev.Event) -> ev.Event:
 def _erased_from_call(event: ev.Event) -> ev.Event:
     match event:
         case ev.Admitted():
-            return replace(event, values=ev.Values(key=event.values.key))
+            return replace(event, values=_only_key(event.values))
         case ev.Held():
-            event = replace(event, values=ev.Values(key=event.values.key), summary="", note="")
+            request = replace(event.request, summary="")
+            event = replace(event, values=_only_key(event.values), request=request, note="")
             return replace(event, draws=_without_labels(event.draws))
         case ev.Started():
             return replace(event, draws=_without_labels(event.draws))
@@ -71,6 +72,10 @@ def _erased_from_call(event: ev.Event) -> ev.Event:
         case ev.Result() | ev.Completed() | ev.Contradicted():
             return replace(event, result=ERASED)
     return event
+
+
+def _only_key(values: ev.Values) -> ev.Values:
+    return ev.Values(key=values.key, folded_key=values.folded_key)
 
 
 def _without_labels(draws: tuple[ev.Draw, ...]) -> tuple[ev.Draw, ...]:

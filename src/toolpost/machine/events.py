@@ -20,9 +20,12 @@ ZERO = Decimal(0)
 Ending = Stop | Literal["prose", "broken", "oversized", "empty"]
 
 # The rule of admission that refused a call or held it.
-Rule = Literal[
-    "allowlist", "schema", "changed", "scopes", "check", "hook", "repeat", "quota", "confirm"
-]
+Rule = (
+    Literal["allowlist", "schema", "changed", "scopes", "check", "hook"]
+    | Literal["repeat", "restored", "withdrawn", "quota", "confirm"]
+)
+
+DoubtCause = Literal["error", "connection", "timeout", "crash", "overdue", "restored"]
 
 
 class Values(Struct, frozen=True, omit_defaults=True):
@@ -30,9 +33,19 @@ class Values(Struct, frozen=True, omit_defaults=True):
 
     arguments: str | None = None  # as validated, where that differs from the model's text
     source: str | None = None  # text that builds them again, where the model's own would not
-    digest: str | None = None  # of the call, the tool's definition and the arguments
-    identity: str | None = None  # equal for two calls that ask for the same action
+    bound: str | None = None  # JSON of what the application adds to them
+    fingerprints: tuple[str, ...] = ()  # two calls that share one ask for the same action
     key: str | None = None  # of the business key, in its tenant
+    folded_key: str | None = None  # of that key, without its case, width or surrounding space
+
+
+class ApprovalRequest(Struct, frozen=True, omit_defaults=True):
+    """Who must approve a call, and what they are shown and may do."""
+
+    approver: str | None = None
+    approvals: int = 1
+    summary: str = ""
+    editable: tuple[str, ...] = ()
 
 
 class Draw(Struct, frozen=True, omit_defaults=True):
@@ -85,6 +98,7 @@ class Opened(_Event, frozen=True):
     notifies: bool = False
     erased: bool = False
     trace: str | None = None
+    deployed: float = 0  # when the process that opened it had loaded its agent
 
 
 class Prepared(_Event, frozen=True):
@@ -174,19 +188,20 @@ class Admitted(CallEvent, frozen=True):
 
 
 class Held(CallEvent, frozen=True):
-    """The call waits for a person. Approvals that were given before this event lapse."""
+    """The call waits for a person. Votes that were given before this event lapse."""
 
     values: Values
     expires: float
     rule: Rule = "confirm"
-    approver: str | None = None
-    approvals: int = 1
-    summary: str = ""
-    editable: tuple[str, ...] = ()
+    request: ApprovalRequest = ApprovalRequest()
     earlier: str | None = None  # the same write, done before, which the person is shown
+    warnings: tuple[str, ...] = ()  # what else they are told of: rules, and ids of similar calls
     draws: tuple[Draw, ...] = ()
     over: tuple[str, ...] = ()  # the quotas that the person is asked to exceed
     note: str = ""
+    idempotency_key: str | None = None  # as it would be if the call started now
+    definition: str = ""  # a digest of the tool, as the process that asked had it
+    deployed: float = 0  # when that process had loaded its agent
 
 
 class Vote(CallEvent, frozen=True):
@@ -211,9 +226,31 @@ class Edited(CallEvent, frozen=True):
     arguments: str
 
 
-class Started(CallEvent, frozen=True):
+class Claimed(CallEvent, frozen=True, kw_only=True):
+    """From here on the call may have happened, so it holds its key and its share of quotas."""
+
+    idempotency_key: str | None = None  # None for a later attempt, which keeps the first one's
+    key_from: str | None = None  # the earlier try that handed that key on
+    key_was_sent: bool = False  # by an attempt whose outcome never came
+
+
+class Started(Claimed, frozen=True):
     attempt: str = ""  # an id, under which its process vouches for it
     draws: tuple[Draw, ...] = ()
+
+
+class Suspended(Claimed, frozen=True):
+    """The store was restored, so this pending write may have run in the time that was lost."""
+
+
+class Cleared(CallEvent, frozen=True):
+    """A suspended call is known not to have run, and waits as it did before."""
+
+    by: str
+
+
+class Reinstated(Cleared, frozen=True):
+    """As `Cleared`, for a call that had all its approvals."""
 
 
 class Charged(CallEvent, frozen=True):
@@ -235,6 +272,7 @@ class Completed(CallEvent, frozen=True):
 
 class Doubted(CallEvent, frozen=True):
     why: str
+    cause: DoubtCause | None = None  # None where `why` is in a tool's own words
 
 
 class Released(CallEvent, frozen=True):
@@ -253,11 +291,12 @@ class Returned(Result, frozen=True):
 
 
 class Failed(Result, frozen=True):
-    pass
+    keeps_key: bool = False  # the next try has the same idempotency key
 
 
 class Repeated(Result, frozen=True):
     repeat_of: str
+    idempotency_key: str | None = None
 
 
 class Refused(Result, frozen=True):
@@ -292,9 +331,10 @@ class SettledFailed(Settled, frozen=True):
 
 
 class Contradicted(CallEvent, frozen=True):
-    """A late result showed that the outcome, which the model has been told, was wrong."""
+    """Later evidence showed that the outcome, which the model has been told, was wrong."""
 
     result: str
+    by: str | None = None  # None if it was the tool's own late result
 
 
 Event = (
@@ -303,7 +343,7 @@ Event = (
     | (Admitted | Held | Endorsed | Approved | Objected | Edited)
     | (Started | Charged | Deferred | Completed | Doubted | Released | Contradicted)
     | (Returned | Failed | Repeated | Refused | Denied | Expired | Skipped)
-    | (SettledDone | SettledFailed)
+    | (SettledDone | SettledFailed | Suspended | Cleared | Reinstated)
 )
 
 _encode = msgspec.json.Encoder(enc_hook=lambda value: msgspec.Raw(dumps(value))).encode

@@ -13,6 +13,8 @@ NoticeType = Literal["call.waiting", "call.in_doubt", "call.expired", "run.ended
 _OF_CALLS: dict[type, tuple[NoticeType, str]] = {
     ev.Held: ("call.waiting", "waiting"),
     ev.Doubted: ("call.in_doubt", "in_doubt"),
+    ev.Suspended: ("call.in_doubt", "in_doubt"),
+    ev.Cleared: ("call.waiting", "waiting"),
     ev.Expired: ("call.expired", "expired"),
 }
 

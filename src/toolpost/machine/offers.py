@@ -23,6 +23,7 @@ class Offer(msgspec.Struct, frozen=True, omit_defaults=True):
     parallel: bool = False
     cost: Decimal = ZERO
     sensitive: tuple[str, ...] = ()
+    definition: str = ""  # a digest of the tool, by which a process knows another version of it
 
 
 _decode = msgspec.json.Decoder(tuple[list[Offer], list[str]], float_hook=Number).decode

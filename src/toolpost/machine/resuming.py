@@ -14,7 +14,11 @@ from toolpost.machine.state import UNFINISHED, State
 
 def due(state: State) -> float | None:
     """When a worker must next advance the run: 0 is at once, and None is after someone acts."""
-    if state.opened.own_deps or state.status not in ("running", "waiting"):
+    if state.opened.own_deps:
+        return None
+    if state.status == "in_doubt" and state.awaits_reconcile and not state.ended:
+        return 0
+    if state.status not in ("running", "waiting"):
         return None
     if not isinstance(decide(state, state.clock), Rest):
         return 0
@@ -39,7 +43,7 @@ def resumed(
         events: list[ev.Event] = [ev.Resumed(limits, trace=trace)]
     else:
         scopes = tuple(sorted(principal.scopes))
-        events = [ev.Resumed(limits, scopes, trace, principal.attributes or None)]
+        events = [ev.Resumed(limits, scopes, trace, principal.attributes)]
     if state.ended and not reopens(state, limits):  # a call in doubt is all that is left to do
         events.append(state.ended)
     return events
@@ -86,7 +90,7 @@ def has_work(
     """Whether a resume could change anything. `reconcilable` names the tools with that hook."""
     if reopens(state, limits) or (limits and state.status == "waiting"):
         return True
-    if principal and state.status in UNFINISHED and principal.scopes != set(state.scopes):
+    if principal and state.status in UNFINISHED and principal != state.principal:
         return True
     if any(call.deadline is not None and call.deadline <= now for call in state.batch):
         return True

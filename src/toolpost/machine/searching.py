@@ -46,7 +46,7 @@ def _spaced(text: str) -> str:
 
 
 def _text_of_call(conversation: Conversation, call: CallState) -> str:
-    summary = call.hold and views.text_of(conversation, call.hold.summary)
+    summary = call.hold and views.text_of(conversation, call.hold.request.summary)
     texts = [call.tool, summary or "", *_values_in(views.arguments_of(conversation, call))]
     if call.has_effect and call.status == "done":  # its result often holds a reference
         texts.append(views.result_of(conversation, call) or "")

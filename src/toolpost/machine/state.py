@@ -52,6 +52,7 @@ class State:
         self.budgets: tuple[ev.Draw, ...] = ()
         self.ended: ev.Ended | None = None
         self.cancelled: ev.Cancelled | None = None
+        self.awaits_reconcile = False  # a restore put a call in doubt, and no driver has looked
 
         self.messages = list(opened.messages)
         self.requests: list[RequestState] = []
@@ -151,6 +152,8 @@ class State:
             case ev.Compacted():
                 self.compaction, self.compacted_at = event, len(self.messages)
                 self.unhandled_overflows = self.forgotten = 0
+            case ev.Paused():
+                self.awaits_reconcile = False
             case ev.Cancelled():
                 self.cancelled = event
 
@@ -160,8 +163,9 @@ class State:
         self.trace = event.trace or self.trace
         if event.scopes is not None:
             self.scopes = event.scopes
-            self.attributes = event.attributes or self.attributes
             self._principal = None
+        if event.attributes is not None:
+            self.attributes = event.attributes
         if self.ended:
             self.ended = None
             self.place = self.corrections = self.overflows = self.unhandled_overflows = 0
@@ -227,6 +231,8 @@ class State:
         self.spent += call.cost - cost_before
         if isinstance(event, ev.Admitted | ev.Held | ev.Edited):
             self._hide(call.arguments, call.sensitive)
+        if isinstance(event, ev.Suspended | ev.Doubted) and call.doubt == "restored":
+            self.awaits_reconcile = True
         if isinstance(event, ev.Skipped):
             self.calls_made -= 1
         if isinstance(event, ev.Result):

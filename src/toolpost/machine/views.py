@@ -21,6 +21,7 @@ _TITLE_LENGTH = 120
 
 # The event stream names kinds of event, where the journal tells their outcomes apart.
 _EVENT_KINDS = {ev.Held: "admitted", ev.Vote: "decided", ev.Settled: "settled"}
+_EVENT_KINDS |= {ev.Suspended: "doubted", ev.Cleared: "settled"}
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -103,6 +104,7 @@ def call_record(conversation: Conversation, call: CallState, exact: bool = False
         **_request_fields(conversation, call, exact),
         "completed_by": call.completion and call.completion.by,
         "released_by": call.release and call.release.by,
+        "idempotency_key": call.idempotency_key,
     }
 
 
@@ -127,10 +129,10 @@ def _decision_fields(conversation: Conversation, call: CallState) -> Json:
 def _request_fields(conversation: Conversation, call: CallState, exact: bool) -> Json:
     hold, unedited = call.hold, call.unedited
     return {
-        "summary": hold and (text_of(conversation, hold.summary, exact) or None),
-        "approvals": hold and hold.approvals,
+        "summary": hold and (text_of(conversation, hold.request.summary, exact) or None),
+        "approvals": hold and hold.request.approvals,
         "approved_by": [vote.by for vote in call.votes if not isinstance(vote, ev.Objected)],
-        "editable": list(hold.editable) if hold else [],
+        "editable": list(hold.request.editable) if hold else [],
         "edited_by": call.edit and call.edit.by,
         "original_arguments": unedited and _shown(conversation, call, unedited, exact),
     }

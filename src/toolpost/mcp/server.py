@@ -21,12 +21,13 @@ from toolpost.basics.messages import Attachment, File, inline_data
 from toolpost.journal import opening
 from toolpost.machine.calls import OPEN, CallState
 from toolpost.machine.conversation import Conversation
+from toolpost.machine.identity import Action
 from toolpost.machine.people import Access, Principal
 from toolpost.protocols.documents import encoded
 from toolpost.protocols.sending import object_schema
 from toolpost.runtime.engine import Engine
 from toolpost.runtime.starting import new_call
-from toolpost.tools.arguments import Arguments, fitted
+from toolpost.tools.arguments import Arguments, check_schema, fitted
 
 _POLL_SECONDS = 0.25
 _UNFINISHED = {
@@ -89,9 +90,9 @@ class ToolServer:
         self, context: object, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         text = json.dumps(params.arguments or {})
-        key = self._key(params.name, text)
+        keys = self._keys(params.name, text)
         try:
-            conversation = await self._start(params.name, text, key)
+            conversation = await self._start(params.name, text, keys)
         except UsageError as error:
             logger.warning("An MCP call was refused: %s", ascii(str(error)))
             return _error(str(error))
@@ -100,30 +101,31 @@ class ToolServer:
             await asyncio.sleep(_POLL_SECONDS)
             conversation = await self._resume(conversation.run.id)
         (call,) = conversation.run.calls.values()
-        if key and call.status not in OPEN:  # its outcome is delivered, so the next is a new call
+        if keys and call.status not in OPEN:  # its outcome is delivered, so the next is a new call
             await self._engine.database.write(partial(opening.free_key, run_id=conversation.run.id))
         if conversation.run.ended and call.status in OPEN:
             return _error(f"Not run yet: {conversation.run.ended.reason}")
         return _result(call)
 
-    async def _start(self, tool: str, text: str, key: str | None) -> Conversation:
+    async def _start(self, tool: str, text: str, keys: list[str]) -> Conversation:
+        key = keys[0] if keys else None
         new = new_call(self._config, tool, text, {"principal": self._principal, "key": key})
-        return await self._engine.start(replace(new, trusts_key=True))
+        return await self._engine.start(replace(new, trusts_key=True, other_keys=tuple(keys[1:])))
 
     async def _resume(self, run_id: str) -> Conversation:
         return await self._engine.resume(Access(), run_id, self._principal)
 
-    def _key(self, name: str, text: str) -> str | None:
+    def _keys(self, name: str, text: str) -> list[str]:
         """Asking again with the same values finds the same call, until its outcome is delivered."""
         tool = self._config.tools.get(name)
-        if tool is None:
-            return None
+        if tool is None or not (tool.effect != "read" or tool.policy.may_ask):
+            return []
         with suppress(Exception):  # the call's own way says what is wrong with the arguments
             given = fitted(tool.schema, text, False, self._config.limits.argument_depth)
-            identity = Arguments.checked(tool, given, tool.schema).identity()
-            if tool.effect != "read" or tool.policy.may_ask:
-                return f"\0mcp {self._config.name} {identity}"
-        return None
+            check_schema(tool, given, tool.schema)
+            action = Action(names=tool.names, forms=Arguments(tool, given).forms())
+            return [f"\0mcp {self._config.name} {each}" for each in action.fingerprints(tool.names)]
+        return []
 
 
 def _error(text: str) -> types.CallToolResult:

@@ -8,7 +8,7 @@ from toolpost.basics.errors import ToolError, UsageError
 from toolpost.basics.jsontext import loads, source
 from toolpost.basics.redact import Masker
 from toolpost.openapi.http import NoReplyError, Reply
-from toolpost.tools.attempt import DoubtError
+from toolpost.tools.attempt import ConflictingRequestError, DoubtError
 
 # The fields to keep, each with those to keep inside it. None keeps a value whole.
 Selection = dict[str, "Selection | None"]
@@ -49,6 +49,8 @@ def result_of(reply: Reply, effect: str, fields: Selection | None, mask: Masker)
     """The result of a call that happened. Raises for any other."""
     if not reply.is_success:
         message = _message(reply, mask)
+        if reply.status == 409:
+            raise ConflictingRequestError(message)
         if 400 <= reply.status < 500 and reply.status not in _GAVE_UP:
             raise ToolError(message)
         raise _unknown(message, effect)

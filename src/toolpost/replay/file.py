@@ -11,6 +11,7 @@ import msgspec
 from toolpost.basics.errors import UsageError
 from toolpost.basics.jsontext import Json, Number, digest, is_json, loads
 from toolpost.basics.redact import strings_in
+from toolpost.journal import migration
 from toolpost.journal.events import DAMAGE
 from toolpost.machine import events as ev
 from toolpost.machine.offers import Toolset
@@ -20,14 +21,14 @@ from toolpost.replay.recording import Recording
 from toolpost.replay.stand_ins import StandIns
 
 FORMAT = "toolpost-conversation"
-VERSION = 1
+VERSION = 2  # 1 held the events of journal format 2
 
 # Members that hold no words of a person, a model or a tool. All others are searched.
 _STRUCTURE = frozenset(
     {"type", "role", "status", "cause", "ending", "rule", "agent", "model", "currency", "toolset"}
     | {"id", "call", "attempt", "conversation", "after", "base", "follows", "repeat_of", "earlier"}
     | {"scopes", "approver", "editable", "over", "tool_choice", "limits", "cost", "limit", "used"}
-    | {"data", "media_type"}
+    | {"data", "media_type", "warnings", "definition", "key_from"}
 )
 # What only the first provider could read, and may hold a value in a form that cannot be searched.
 _PROVIDERS_OWN = ("native", "origin")
@@ -113,6 +114,8 @@ class _Scrubber:
                 return value
             case "values":  # digests of the real arguments, which guessing could undo
                 return {}
+            case "idempotency_key":  # likewise, of the business key
+                return None
             case "subject" if "label" in record:  # likewise, of a hook's answer
                 fresh = digest(len(self._subjects), self._scrubbed(record["label"]))
                 return self._subjects.setdefault(value, fresh)
@@ -162,7 +165,8 @@ def _read(path: Path) -> list[Recording]:
     try:
         data = path.read_bytes()
         text = data.decode(json.detect_encoding(data))
-        _check_header(path, text)
+        if _version_in(path, text) == 1:
+            text = migration.converted_export(text)
         return _recordings(msgspec.json.Decoder(_File, float_hook=Number).decode(text))
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
@@ -177,7 +181,7 @@ def _read(path: Path) -> list[Recording]:
     raise UsageError(f"{path} is damaged: {problem}. Export the conversation again.")
 
 
-def _check_header(path: Path, text: str) -> None:
+def _version_in(path: Path, text: str) -> int:
     if not text.strip():
         raise _DamageError("it is empty")
     if FORMAT not in text:
@@ -188,6 +192,7 @@ def _check_header(path: Path, text: str) -> None:
             f"{path} has version {header.version} of the format, and this toolpost reads up to "
             f"{VERSION}. Upgrade toolpost."
         )
+    return header.version
 
 
 def _recordings(file: _File) -> list[Recording]:

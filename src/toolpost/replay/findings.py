@@ -50,7 +50,7 @@ def outcome_of(verdict: Verdict) -> str:
     match verdict:
         case ev.Started():
             return "run"
-        case ev.Held(approver=approver, approvals=count):
+        case ev.Held(request=ev.ApprovalRequest(approver=approver, approvals=count)):
             words = "held for approval" if count == 1 else f"held for {count} approvals"
             return f"{words} by {approver}" if approver else words
         case ev.Refused(repeat_of=None):

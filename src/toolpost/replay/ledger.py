@@ -40,7 +40,7 @@ class Ledger:
             claims.update(transaction, state, [event])
             _draw(transaction, state, event)
 
-        if call.has_effect or call.draws or (call.values and call.values.identity):
+        if call.has_effect or call.draws or (call.fingerprints):
             self._today.write_now(note, durable=False)
 
     def claims_for(
@@ -51,14 +51,14 @@ class Ledger:
 
         def read(transaction: Transaction) -> Claims:
             found = claims.read(transaction, conversation, call, replace(facts, draws=()), now)
-            holder = found.key_holder
-            if facts.values.key and not holder:
-                holder = _holder_outside(transaction, recorded)
+            holders = found.key_holders
+            if facts.values.key and not holders:
+                holders = _holders_outside(transaction, recorded)
             uses = _uses(transaction, state, facts.draws, now)
             for draw in facts.draws:
                 outside = self._used_outside(state, draw, recorded)
                 uses[draw.name] = Use(EXACT.add(uses[draw.name].used, outside))
-            return replace(found, key_holder=holder, uses=uses)
+            return replace(found, key_holders=holders, uses=uses)
 
         if not claims.are_needed(call, facts):
             return Claims()
@@ -95,10 +95,10 @@ def _is_same_total(met: ev.Draw, draw: ev.Draw) -> bool:
     return is_same_subject and (met.name, met.window) == (draw.name, draw.window)
 
 
-def _holder_outside(transaction: Transaction, recorded: Verdict) -> Peer | None:
+def _holders_outside(transaction: Transaction, recorded: Verdict) -> list[Peer]:
     if not (isinstance(recorded, ev.Repeated | ev.Refused) and recorded.repeat_of):
-        return None
+        return []
     sql = "SELECT 1 FROM toolpost_calls WHERE run_id = ? AND id = ?"
     if transaction.row(sql, (run_of(recorded.repeat_of), recorded.repeat_of)):
-        return None
-    return Peer(recorded.repeat_of, "done")
+        return []
+    return [Peer(recorded.repeat_of, "done", same_arguments=isinstance(recorded, ev.Repeated))]

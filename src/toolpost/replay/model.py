@@ -247,7 +247,9 @@ class ModelReplay:
         """As repeats are recognised: 5 is 5.0, and a default is the same given or left out."""
         try:
             tool = self._config.tools[call.tool]
-            return arguments_of(tool, call, self._config.limits.argument_depth).identity()
+            return digest(
+                tool.name, arguments_of(tool, call, self._config.limits.argument_depth).forms()[0]
+            )
         except Exception:  # a model can write anything, and validators can raise anything
             return digest(call.tool, canonical(loads_strict(call.given)))
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from toolpost.machine import events as ev
 from toolpost.machine import supposing
-from toolpost.machine.admission import Facts, HookFailure, Moment, screen, verdict
+from toolpost.machine.admission import Facts, Moment, screen, verdict
 from toolpost.machine.calls import TRANSITIONS, CallState
 from toolpost.machine.offers import Toolset
 from toolpost.replay import stand_ins
@@ -33,7 +33,7 @@ from toolpost.replay.ledger import Ledger
 from toolpost.replay.recording import Recording
 from toolpost.runtime.application import Application
 from toolpost.runtime.config import AgentConfig
-from toolpost.runtime.facts import Inspection
+from toolpost.runtime.review import gather_facts
 from toolpost.runtime.waiting import Waiter
 from toolpost.tools.context import Context
 
@@ -137,7 +137,7 @@ class _Run:
             self._follow(recorded)
             return
         app = _WatchedApplication(self._config, self._deps)
-        facts = await self._facts(app, call)
+        facts = await gather_facts(app, self._conversation, call, self._recording.imported)
         if refusal := screen(self._today, call, facts):
             events = [refusal]
         else:
@@ -156,23 +156,6 @@ class _Run:
             if not isinstance(self._findings.get(call.id), Difference):
                 self._findings[call.id] = self._difference(call, recorded, today)
             self._apply([*events, *self._what_follows(recorded, today)], recorded.at)
-
-    async def _facts(self, app: Application, call: CallState) -> Facts:
-        inspection = Inspection(app, self._conversation, call)
-        if inspection.is_refused:
-            return inspection.facts
-        try:
-            if inspection.tool.policy.consults_application:
-                await app.open_deps(self._today.principal)
-        except Exception as error:
-            app.log_error(self._conversation, "The deps_factory raised", error)
-            failure = HookFailure("deps_factory", f"raised {type(error).__name__}")
-            return Facts(effect=inspection.facts.effect, failure=failure)
-        try:
-            await inspection.consult(float("inf"), self._recording.imported)
-        finally:
-            await app.close_deps(self._conversation)
-        return inspection.facts
 
     def _what_follows(self, recorded: Verdict, today: Verdict) -> list[ev.Event]:
         return supposing.what_follows(recorded, today, self._recording.final.calls[today.call])

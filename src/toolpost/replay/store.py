@@ -15,7 +15,6 @@ from toolpost.journal.database import Database, Row, Transaction, marks
 from toolpost.journal.sqlite import LOCK_WAIT_SECONDS, Sqlite
 from toolpost.machine.people import Access
 from toolpost.replay.recording import Recording
-from toolpost.runtime.steps.admit import imported_history
 
 T = TypeVar("T")
 
@@ -92,9 +91,7 @@ class StoredRuns:
 def _load(transaction: Transaction, run_id: str) -> Recording:
     stored = events.events_of(transaction, run_id)
     final = events.folded(transaction, run_id, stored)
-    imported = final.opened.messages[:-1]
-    if not imported and final.opened.conversation != run_id:
-        imported = tuple(imported_history(transaction, final))
+    imported = events.imported_history(transaction, final)
     hidden = events.hidden_in(transaction, final.opened.conversation)
     return Recording(final=final, events=stored[1:], hidden=hidden, imported=imported)
 

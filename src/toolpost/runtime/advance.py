@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -54,8 +53,11 @@ class Advance:
     def state(self) -> State:
         return self.lease.state
 
+    def now(self) -> float:
+        return self.store.database.now()
+
     def seconds_left(self) -> float:
-        return seconds_left(self.state, time.time())
+        return seconds_left(self.state, self.now())
 
     async def wait(self, awaitable: Awaitable[T]) -> T:
         """Await something for as long as the run has time. Raises WaitEndedError."""

@@ -134,25 +134,43 @@ class Agent(Generic[OutputT]):
     # Deciding. The run goes on when it is next resumed, or at once under a worker or a server.
 
     async def approve(
-        self, call_id: str, *, by: Principal | str, arguments: Mapping[str, Any] | None = None
+        self,
+        call_id: str,
+        *,
+        by: Principal | str,
+        arguments: Mapping[str, Any] | None = None,
+        version: int | None = None,
     ) -> Run[OutputT]:
         """Let a waiting call run. `arguments` changes those that its tool lists as editable."""
         access = Access.of_decider(by)
-        return self._view(await self._engine.decisions.approve(access, call_id, arguments))
+        return self._view(await self._engine.decisions.approve(access, call_id, arguments, version))
 
     async def deny(
-        self, call_id: str, *, by: Principal | str, reason: str | None = None
+        self,
+        call_id: str,
+        *,
+        by: Principal | str,
+        reason: str | None = None,
+        version: int | None = None,
     ) -> Run[OutputT]:
         """Refuse a waiting call. The model is told the reason."""
         access = Access.of_decider(by)
-        return self._view(await self._engine.decisions.deny(access, call_id, reason))
+        return self._view(await self._engine.decisions.deny(access, call_id, reason, version))
 
     async def settle(
-        self, call_id: str, *, happened: bool, result: Any = None, by: Principal | str
+        self,
+        call_id: str,
+        *,
+        happened: bool,
+        result: Any = None,
+        by: Principal | str,
+        version: int | None = None,
     ) -> Run[OutputT]:
         """Say what became of a call in doubt. `result` is what the model is told."""
         access = Access.of_decider(by)
-        return self._view(await self._engine.decisions.settle(access, call_id, happened, result))
+        return self._view(
+            await self._engine.decisions.settle(access, call_id, happened, result, version)
+        )
 
     async def complete(
         self, call_id: str, *, result: Any = None, error: str | None = None, by: Principal | str

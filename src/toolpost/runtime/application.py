@@ -93,6 +93,7 @@ class Application:
             run_id=state.id,
             call_id=call.id,
             deadline=time.time() + seconds,
+            _idempotency_key=call.idempotency_key,
             _charges=charges.amounts,
             _report=report,
         )

@@ -1,8 +1,11 @@
 """What an agent is made of."""
 
 import re
+import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from toolpost.basics.errors import UsageError
@@ -37,6 +40,7 @@ class AgentConfig:
     budgets: Sequence[Quota]
     after_failure: Literal["continue", "skip"]
     notify: Sequence[Receiver | Webhook]
+    loaded: float = field(default_factory=lambda: time.time())  # by this machine's clock
     _maskers: dict[frozenset[str], Masker] = field(default_factory=dict)  # the latest alone
     _toolsets: dict[object, Toolset] = field(default_factory=dict)
 
@@ -63,6 +67,20 @@ class AgentConfig:
     @property
     def currency(self) -> str:
         return currency_of(self.models[0]) if self.models else "USD"
+
+    @cached_property
+    def tools_by_any_name(self) -> dict[str, Tool]:
+        """For calls that were made before a rename."""
+        return {name: tool for tool in self.tools.values() for name in tool.names}
+
+    @cached_property
+    def roster(self) -> frozenset[str]:
+        tools = self.tools_by_any_name
+        return frozenset(name for name, tool in tools.items() if tool.effect != "read")
+
+    @cached_property
+    def definitions(self) -> dict[str, str]:
+        return {name: tool.definition for name, tool in self.tools_by_any_name.items()}
 
     def masker(self) -> Masker:
         """Of today's secrets, since keys are read from the environment and can rotate."""
@@ -133,6 +151,7 @@ def _offer(tool: Tool, mask: Masker) -> Offer:
         parallel=policy.parallel,
         cost=policy.cost,
         sensitive=tuple(sorted(policy.sensitive)),
+        definition=tool.definition,
     )
 
 
@@ -165,6 +184,12 @@ def checked_tools(tools: Iterable[Tool]) -> dict[str, Tool]:
                 f"Tool {tool.name!r} is declared twice. Give one of them another name=."
             )
         found[tool.name] = tool
+    every_name = Counter(name for tool in found.values() for name in tool.names)
+    if shared := [name for name, count in every_name.items() if count > 1]:
+        raise UsageError(
+            f"The name {shared[0]!r} is claimed twice. A name in formerly= belongs to that one "
+            "tool, and no tool can have it any more."
+        )
     return found
 
 

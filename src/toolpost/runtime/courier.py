@@ -2,7 +2,9 @@
 
 import asyncio
 import atexit
+import inspect
 import logging
+import os
 import threading
 import time
 from collections.abc import Sequence
@@ -199,15 +201,33 @@ class Courier:
 
 
 def _by_name(receivers: Sequence[Receiver | Webhook]) -> dict[str, Receiver | Webhook]:
-    """Names that are the same in every process, so that a retry spares those who have a notice."""
-    named: dict[str, Receiver | Webhook] = {}
-    for receiver in receivers:
-        own = getattr(receiver, "__qualname__", type(receiver).__qualname__)
-        name = digest(receiver.url if isinstance(receiver, Webhook) else own)[:12]
-        while name in named:
-            name += "+"
-        named[name] = receiver
-    return named
+    """Names under which a retry spares those who have a notice.
+
+    A receiver that cannot be told from others of its kind is known to this process alone, so it
+    may get a second copy, and never takes another's receipt for its own.
+    """
+    identities = [_identity_of(receiver) for receiver in receivers]
+    return {
+        identity if identity and identities.count(identity) == 1 else os.urandom(6).hex(): receiver
+        for identity, receiver in zip(identities, receivers, strict=True)
+    }
+
+
+def _identity_of(receiver: object) -> str | None:
+    if isinstance(receiver, Webhook):
+        return digest(receiver.url)[:12]
+    if isinstance(receiver, partial):
+        bound = [*receiver.args, *receiver.keywords.values()]
+        function = _identity_of(receiver.func)
+        is_plain = function and all(isinstance(value, str | int | None) for value in bound)
+        return digest(function, receiver.args, receiver.keywords)[:12] if is_plain else None
+    if (
+        inspect.isfunction(receiver)
+        and "<" not in receiver.__qualname__
+        and not receiver.__closure__
+    ):
+        return digest(receiver.__module__, receiver.__qualname__)[:12]
+    return None
 
 
 @atexit.register

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ from toolpost.journal.database import Database, Transaction
 from toolpost.journal.draft import Draft, append
 from toolpost.machine import commands, resuming
 from toolpost.machine import events as ev
-from toolpost.machine.admission import Facts, Moment, verdict, voided
+from toolpost.machine.admission import Facts, Moment, verdict
 from toolpost.machine.calls import CallState, run_of
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.limits import Limits
@@ -51,17 +50,15 @@ class Decisions:
         version: int | None = None,
     ) -> Conversation:
         conversation, seen = await self._find(access, call_id)
-        if commands.approve(conversation.run, seen, access, time.time()) and self._config:
-            from toolpost.runtime.editing import is_outdated
-
-            if is_outdated(self._config, conversation, seen):
-                raise commands.void(seen)
+        if await self.review(conversation, seen):
+            shown, (conversation, seen) = seen, await self._find(access, call_id)
+            commands.check_unchanged_by_review(conversation.run, shown, seen, access)
         if arguments is not None and (edited := self._with_changes(conversation, seen, arguments)):
             commands.check_version(seen, version)
             return await self._edit(access, conversation, seen, *edited)
 
-        def approve(_: Transaction, state: State, call: CallState) -> list[ev.Event]:
-            approval = commands.approve(state, call, access, time.time())
+        def approve(transaction: Transaction, state: State, call: CallState) -> list[ev.Event]:
+            approval = commands.approve(state, call, access, transaction.now())
             if approval:
                 commands.check_version(call, seen.version if version is None else version)
             return approval
@@ -73,9 +70,10 @@ class Decisions:
     ) -> Conversation:
         words = self._reason(reason)
 
-        def deny(_: Transaction, state: State, call: CallState) -> list[ev.Event]:
-            denial = commands.deny(state, call, access, words, time.time())
-            commands.check_version(call, version)
+        def deny(transaction: Transaction, state: State, call: CallState) -> list[ev.Event]:
+            denial = commands.deny(state, call, access, words, transaction.now())
+            if denial:
+                commands.check_version(call, version)
             return denial
 
         return await self._decide(access, call_id, deny, "denied")
@@ -156,20 +154,16 @@ class Decisions:
             access, run_id, lambda state: resuming.reopened(state, limits, principal)
         )
 
-    async def refuse_void_calls(self, conversation: Conversation) -> bool:
-        """Nobody can approve a call whose tool has changed. Gives whether the run had any."""
-        from toolpost.runtime.editing import is_outdated
+    async def review(self, conversation: Conversation, call: CallState) -> bool:
+        """Whether a deploy has changed what a held call needs, or left it unable to run."""
+        if self._config is None:
+            return False
+        from toolpost.runtime.review import review
 
-        config = self._config
-        waiting = [call for call in conversation.run.batch if call.status == "waiting"]
-        void = [call for call in waiting if config and is_outdated(config, conversation, call)]
-
-        def refuse(state: State) -> list[ev.Event]:
-            return [voided(call) for call in void if state.calls[call.id].status == "waiting"]
-
-        if void:
-            await self._amend(Access(), conversation.run.id, refuse)
-        return bool(void)
+        has_changed = await review(self._config, self._database, conversation, call)
+        if has_changed:
+            self._changed()
+        return has_changed
 
     # Edits
 
@@ -185,21 +179,25 @@ class Decisions:
     ) -> Conversation:
         """The new values go the whole way, and the editor's approval is the first of them."""
         from toolpost.runtime.editing import facts_of_edit
+        from toolpost.runtime.review import loaded_at
 
-        commands.check_edit(seen.run, shown, access, names, time.time())
+        commands.check_edit(seen.run, shown, access, names, self._database.now())
         if self._config is None:
             raise UsageError("An edit is checked by the tool's own rules, so it needs the app.")
         text = self._mask().known(text)
         edited = dataclasses.replace(shown, given=text, values=None, hold=None, status="queued")
         facts = await facts_of_edit(self._config, self._database, seen, edited)
 
+        deployed = loaded_at(self._config, self._database)
+
         def edit(transaction: Transaction) -> Conversation:
-            claims.lock(transaction, seen.run)
+            claims.lock(transaction, seen.run, facts)
             leases.lock(transaction, seen.run.id)
             conversation, call = events.find_call(transaction, access, shown.id)
-            commands.check_edit(conversation.run, call, access, names, time.time())
+            commands.check_edit(conversation.run, call, access, names, transaction.now())
             commands.check_version(call, shown.version)
-            _store_edit(transaction, Draft(conversation), call, access, text, facts)
+            moment = Moment(transaction.now(), deployed=deployed)
+            _store_edit(transaction, Draft(conversation), call, access, text, facts, moment)
             return conversation
 
         return self._made(access, shown.id, "edited", await self._database.write(edit))
@@ -219,7 +217,7 @@ class Decisions:
             leases.lock(transaction, run_of(call_id))
             conversation, call = events.find_call(transaction, access, call_id)
             decided = command(transaction, conversation.run, call)
-            return append(transaction, conversation, lambda _: decided, time.time())
+            return append(transaction, conversation, lambda _: decided)
 
         return self._made(access, call_id, what, await self._database.write(decide))
 
@@ -229,7 +227,7 @@ class Decisions:
         def amend(transaction: Transaction) -> Conversation:
             leases.lock(transaction, run_id)
             conversation = events.find_run(transaction, access, run_id)
-            return append(transaction, conversation, change, time.time())
+            return append(transaction, conversation, change)
 
         conversation = await self._database.write(amend)
         self._changed()
@@ -260,7 +258,9 @@ class Decisions:
 
         if value is None:
             return ""
-        tool = self._config.tools.get(call.tool) if self._config and is_tools_own else None
+        tool = (
+            self._config.tools_by_any_name.get(call.tool) if self._config and is_tools_own else None
+        )
         returns = tool.signature.returns if tool else None
         reveal = tool.policy.reveal if tool else frozenset()
         limit = conversation.run.limits.result_bytes
@@ -280,12 +280,18 @@ def _check_call_id(call_id: object) -> None:
 
 
 def _store_edit(
-    transaction: Transaction, draft: Draft, call: CallState, access: Access, text: str, facts: Facts
+    transaction: Transaction,
+    draft: Draft,
+    call: CallState,
+    access: Access,
+    text: str,
+    facts: Facts,
+    moment: Moment,
 ) -> None:
-    state, now = draft.state, time.time()
+    state, now = draft.state, moment.now
     draft.record(commands.edit(call, access, text), now)
     found = claims.read(transaction, draft.conversation, call, facts, now)
-    draft.record(commands.after_edit(call, verdict(state, call, facts, found, Moment(now))), now)
+    draft.record(commands.after_edit(call, verdict(state, call, facts, found, moment)), now)
     if commands.may_approve(state, call, access):  # the new values may need another approver
         draft.record(commands.approve(state, call, access, now), now)
     draft.flush(transaction)

@@ -1,6 +1,5 @@
 """The one loop. Fresh, streamed, resumed and distributed runs all go through it."""
 
-import time
 from contextlib import suppress
 
 from toolpost.journal import quotas
@@ -43,7 +42,7 @@ class Driver:
                 waiter.was_interrupted = False
                 self._lease.record([ev.Paused()])
                 await self._lease.commit()
-            step = decide(self._lease.state, time.time())
+            step = decide(self._lease.state, self._advance.now())
             with suppress(WaitEndedError):
                 if not await self._perform(step) and await self._rest():
                     return
@@ -76,7 +75,7 @@ class Driver:
 
         def check(transaction: Transaction) -> None:
             lease.draft.flush(transaction)
-            uses = quotas.uses(transaction, state, "budget", budgets, time.time())
+            uses = quotas.uses(transaction, state, "budget", budgets, transaction.now())
             lease.record(steps.over_budget(state, budgets, uses))
 
         return await lease.transact(check, durable=False) and not state.ended

@@ -4,7 +4,6 @@ Every method that reaches an existing run takes an `Access`, which says whose ru
 """
 
 import asyncio
-import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,13 +12,13 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from toolpost.basics.errors import UsageError
-from toolpost.journal import events, leases, opening
+from toolpost.basics.errors import StoreError, UsageError
+from toolpost.journal import events, leases, listings, opening, rosters
 from toolpost.journal.database import Transaction
 from toolpost.journal.draft import LeaseLostError
 from toolpost.journal.opening import NewRun
 from toolpost.journal.store import Store
-from toolpost.machine import resuming
+from toolpost.machine import deploys, resuming
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.limits import Limits
 from toolpost.machine.people import Access, Principal
@@ -31,7 +30,10 @@ from toolpost.runtime.config import AgentConfig
 from toolpost.runtime.courier import Courier
 from toolpost.runtime.driver import Driver
 from toolpost.runtime.records import Records
+from toolpost.runtime.review import loaded_at, review_call
 from toolpost.runtime.waiting import Waiter
+
+REVIEW_SECONDS = 15.0  # older processes go on asking for as long as a deploy lasts
 
 _LEASE_POLL_SECONDS = 0.1
 
@@ -75,6 +77,7 @@ class Engine(Records):
         self.watchers: list[Watcher] = []  # of every run that this process advances
         self.rest_watchers: list[Callable[[str], None]] = []  # told of each run that it lets go
         self.listeners.append(self.courier.wake)
+        self._has_registered = False
 
     async def start(
         self,
@@ -91,7 +94,7 @@ class Engine(Records):
     async def submit(self, new: NewRun, most_unfinished: int | None = None) -> Conversation:
         """Store a run, for a worker to advance."""
         await self.config.check_priced(new.opened.limits)
-        create = partial(opening.create, new=new, held=False, most_unfinished=most_unfinished)
+        create = partial(self._create, new, False, most_unfinished)
         conversation = await self.database.write(create)
         self.changed()
         return conversation
@@ -108,15 +111,36 @@ class Engine(Records):
         """Advance a run, after waiting for any other driver. `principal` brings current scopes."""
         await self.config.check_priced(limits)
         resume, caller = _Resume(access, run_id, principal, limits), self._caller(deps, watcher)
-        conversation = await _in_own_task(caller, self._resume_when_free(resume, caller))
-        if await self.decisions.refuse_void_calls(conversation):
-            conversation = await _in_own_task(caller, self._resume_when_free(resume, caller))
-        return conversation
+        return await _in_own_task(caller, self._resume_and_review(resume, caller))
+
+    async def keep_reviewing(self) -> None:
+        """For a server or a worker: bring the calls that older processes asked about up to date."""
+        reviewed: set[str] = set()
+        while True:
+            with suppress(StoreError):
+                await self.check_writable()
+                deployed = loaded_at(self.config, self.database)
+                waiting = await self.read(listings.asked_before, self.config.name, deployed)
+                reviewed.intersection_update(waiting)
+                for call_id in [id for id in waiting if id not in reviewed]:
+                    await review_call(self.config, self.database, call_id)
+                    reviewed.add(call_id)
+                    self.changed()
+            await asyncio.sleep(REVIEW_SECONDS)
 
     async def advance_due(self, run_id: str) -> Conversation:
         """For workers, which take only what is due. Raises UnavailableError, and never waits."""
         resume, caller = _Resume(Access(), run_id, by_worker=True), self._caller(None, None)
         return await _in_own_task(caller, self._resume(resume, caller))
+
+    def _create(
+        self, new: NewRun, held: bool, most_unfinished: int | None, transaction: Transaction
+    ) -> Conversation:
+        if not self._has_registered:
+            rosters.register(transaction, self.config.name, self.config.roster)
+            self._has_registered = True
+        opened = structs.replace(new.opened, deployed=loaded_at(self.config, self.database))
+        return opening.create(transaction, replace(new, opened=opened), held, most_unfinished)
 
     def _caller(self, deps: Any, watcher: Watcher | None) -> _Caller:
         watchers = [*self.watchers, watcher] if watcher else self.watchers
@@ -128,7 +152,7 @@ class Engine(Records):
         with trace.run(new.id, self.config.name) as span, suppress(_HeldError):
             if span:
                 new = replace(new, opened=structs.replace(new.opened, trace=span.id()))
-            create = partial(opening.create, new=new, held=True, most_unfinished=most_unfinished)
+            create = partial(self._create, new, True, most_unfinished)
             conversation = await self.database.write(create, durable=False)
             if conversation.run.id == new.id:
                 advance = self._advance(caller, conversation, opening.FIRST_EPOCH)
@@ -136,7 +160,15 @@ class Engine(Records):
         opened = new.opened
         principal = Principal(opened.principal, opened.scopes, opened.tenant, opened.attributes)
         resume = _Resume(Access(), conversation.run.id, principal)
-        return await self._resume_when_free(resume, caller)
+        return await self._resume_and_review(resume, caller)
+
+    async def _resume_and_review(self, resume: _Resume, caller: _Caller) -> Conversation:
+        """What still waits afterwards is judged by today's tools, which may let the run go on."""
+        conversation = await self._resume_when_free(resume, caller)
+        waiting = [call for call in conversation.run.batch if call.status == "waiting"]
+        if any([await self.decisions.review(conversation, call) for call in waiting]):
+            return await self._resume_when_free(resume, caller)
+        return conversation
 
     async def _resume_when_free(self, resume: _Resume, caller: _Caller) -> Conversation:
         waiter = caller.app.waiter
@@ -176,27 +208,38 @@ class Engine(Records):
         if not self._has_work(state, resume):
             return conversation, None
         resuming.check_deps(state, caller.app.has_own_deps)
-        self._check_equipped(state, resume)
+        if self._is_left_to_another(state, resume):
+            return conversation, None
         epoch = leases.acquire(transaction, state.id)
         if epoch is None:
             raise _HeldError(conversation)
         return conversation, epoch
 
     def _has_work(self, state: State, resume: _Resume) -> bool:
+        now = self.database.now()
         if resume.by_worker:
             when = resuming.due(state)
-            return when is not None and when <= time.time()
-        reconcilable = {name for name, tool in self.config.tools.items() if tool.policy.reconcile}
-        return resuming.has_work(state, time.time(), resume.principal, resume.limits, reconcilable)
+            return when is not None and when <= now
+        tools = self.config.tools_by_any_name
+        reconcilable = {name for name, tool in tools.items() if tool.policy.reconcile}
+        return resuming.has_work(state, now, resume.principal, resume.limits, reconcilable)
 
-    def _check_equipped(self, state: State, resume: _Resume) -> None:
-        needed = {call.tool for call in state.open_calls if call.offer}
-        if resume.by_worker and not state.opened.direct:
-            needed.update(state.toolset.offers)
-        if missing := ", ".join(sorted(needed - self.config.tools.keys())):
-            raise UnavailableError(f"{state.id} needs the tool {missing}, which this agent lacks.")
+    def _is_left_to_another(self, state: State, resume: _Resume) -> bool:
+        """Raises UnavailableError where the caller is to try again, or has the wrong agent."""
         if not (state.opened.direct or self.config.models):
             raise UnavailableError(f"{state.id} needs a model, which this agent lacks.")
+        own = deploys.Deployment(loaded_at(self.config, self.database), self.config.definitions)
+        in_use = deploys.tools_in_use(state, resume.by_worker)
+        newer = deploys.tools_changed_by_newer(state, own, in_use)
+        missing = in_use - own.definitions.keys()
+        may_be_left = deploys.may_be_left(state, self.database.now())
+        could_be_elsewhere = may_be_left and (resume.by_worker or missing & newer)
+        if missing and (could_be_elsewhere or not self.config.tools):
+            listed = ", ".join(sorted(missing))
+            raise UnavailableError(f"{state.id} needs the tool {listed}, which this agent lacks.")
+        if newer and may_be_left and resume.by_worker:
+            raise UnavailableError(f"{state.id} is left to a worker of a newer deploy.")
+        return bool(newer) and may_be_left
 
     def _advance(self, caller: _Caller, conversation: Conversation, epoch: int) -> Advance:
         return Advance(self.store, caller.app, conversation, epoch, caller.watchers)

@@ -14,17 +14,18 @@ from pydantic_core import to_jsonable_python
 from toolpost.basics import money
 from toolpost.basics.errors import ToolError, UsageError
 from toolpost.basics.jsontext import digest, loads, loads_strict, source
-from toolpost.basics.messages import Message, ToolResult
+from toolpost.basics.messages import Message, ToolCall
 from toolpost.basics.redact import printable
 from toolpost.machine import events as ev
 from toolpost.machine.admission import Facts, HookFailure, screen
 from toolpost.machine.calls import CallState
 from toolpost.machine.conversation import Conversation
+from toolpost.machine.identity import Action
 from toolpost.machine.people import checked_name
 from toolpost.machine.quotas import subject_of
 from toolpost.runtime.application import Application, Charges
 from toolpost.runtime.waiting import WaitEndedError
-from toolpost.tools.arguments import Arguments, OutgrownError, fitted
+from toolpost.tools.arguments import Arguments, OutgrownError, check_schema, fitted
 from toolpost.tools.attempt import call_hook, sole_cause
 from toolpost.tools.context import Hook
 from toolpost.tools.quota import Quota
@@ -79,17 +80,17 @@ class Inspection:
     # The arguments
 
     def _validated(self) -> Facts:
-        tool, offer = self._app.config.tools.get(self.call.tool), self.call.offer
-        if tool is None or offer is None:
+        tool = self._app.config.tools_by_any_name.get(self.call.tool)
+        if tool is None or self.call.offer is None:
             return Facts(effect=None)
         self.tool = tool
-        facts = partial(Facts, effect=tool.effect, scopes=tool.policy.scopes)
+        facts = partial(
+            Facts, effect=tool.effect, scopes=tool.policy.scopes, definition=tool.definition
+        )
         try:
             self.arguments = arguments_of(tool, self.call, self._state.limits.argument_depth)
-            values = self._values()
-            former = None
-            if self.call.values and self.call.values.digest != values.digest:
-                former = self.arguments.former_digest(self.call.id, offer.spec)
+            action = self._action_of(self.arguments)
+            values = self._values(action)
         except OutgrownError:
             return facts(outgrown=True)
         except (InvalidError, ToolError) as error:
@@ -97,21 +98,33 @@ class Inspection:
         except Exception as error:
             self._log(f"Validating the arguments of {tool.name} raised", error)
             return facts(failure=HookFailure("validation", _raised(error)))
-        return facts(values=values, former_digest=former)
+        return facts(values=values, action=action)
 
-    def _values(self) -> ev.Values:
-        call, arguments, policy = self.call, self.arguments, self.tool.policy
+    def _action_of(self, arguments: Arguments) -> Action | None:
+        policy = self.tool.policy
+        if not (policy.detects_repeats or (policy.may_ask and not self.call.has_effect)):
+            return None
+        return Action(
+            names=self.tool.names,
+            forms=arguments.forms(),
+            tenant=self._state.opened.tenant,
+            roster=self._app.config.roster,
+        )
+
+    def _values(self, action: Action | None) -> ev.Values:
+        call, arguments = self.call, self.arguments
         journaled = call.values or ev.Values()
         shown = source(self._app.mask.deep(arguments.shown))
-        is_bound = call.has_effect or policy.may_ask
-        is_recognised = policy.detects_repeats or (policy.may_ask and not call.has_effect)
         return ev.Values(
             arguments=None if shown == source(loads(call.given)) else shown,
             source=journaled.source or arguments.with_defaults(),
-            digest=arguments.digest(call.id) if is_bound else None,
-            identity=(journaled.identity or arguments.identity()) if is_recognised else None,
-            key=journaled.key,
+            bound=self._bound(),
+            fingerprints=action.fingerprints(action.names[:1]) if action else (),
         )
+
+    def _bound(self) -> str | None:
+        constants = self.tool.signature.constants
+        return source(self._app.mask.deep(constants)) if constants else None
 
     # The hooks
 
@@ -125,26 +138,29 @@ class Inspection:
 
     async def _with_policy(self, facts: Facts, imported: Sequence[Message]) -> Facts:
         policy = self.tool.policy
+        facts = await self._with_key(facts)
         return replace(
             facts,
-            values=structs.replace(facts.values, key=await self._key(facts.values.key)),
             draws=tuple([await self._draw(quota) for quota in policy.quotas]),
             confirm=await self._value_of("confirm", policy.confirm) is not False,
-            approver=await self._approver(),
-            approvals=await self._approvals(),
-            summary=await self._summary(),
-            editable=tuple(sorted(policy.editable)),
-            imported=self._result_in(imported, facts.values.identity),
+            request=ev.ApprovalRequest(
+                approver=await self._approver(),
+                approvals=await self._approvals(),
+                summary=await self._summary(),
+                editable=tuple(sorted(policy.editable)),
+            ),
+            imported=await self._result_in(imported, facts.action),
         )
 
-    async def _key(self, journaled: str | None) -> str | None:
-        if self.call.hold and self.call.values:  # a person was asked about the call with this key
-            return journaled
+    async def _with_key(self, facts: Facts) -> Facts:
         key = await self._value_of("key", self.tool.policy.key)
-        if key is None:
-            return None
-        tenant = [self._state.opened.tenant] if self._state.opened.tenant else []
-        return digest(self.tool.name, self._by_value("key", key), *tenant)
+        if key is None or facts.action is None:
+            return facts
+        action = replace(facts.action, key=self._by_value("key", key))
+        (exact,) = action.key_digests(action.names[:1])
+        (folded,) = action.folded_key_digests(action.names[:1])
+        values = structs.replace(facts.values, key=exact, folded_key=folded)
+        return replace(facts, action=action, values=values)
 
     async def _draw(self, quota: Quota) -> ev.Draw:
         amount = Decimal(1)
@@ -191,12 +207,12 @@ class Inspection:
     async def _value_of(self, name: str, option: Any) -> Any:
         return await self._ask(name, option) if callable(option) else option
 
-    async def _ask(self, name: str, hook: Hook) -> Any:
+    async def _ask(self, name: str, hook: Hook, arguments: Arguments | None = None) -> Any:
         """A hook that raises or hangs denies."""
         timeout, waiter = self.tool.policy.timeout, self._app.waiter
         seconds = min(timeout, self._give_up - time.time())
         try:
-            values = self.arguments.copy_of_values()
+            values = (arguments or self.arguments).copy_of_values()
             context = self._app.context(self._state, self.call, values, seconds, self.charges)
             return await waiter.wait(call_hook(hook, context), seconds)
         except WaitEndedError:
@@ -231,34 +247,52 @@ class Inspection:
 
     # Imported history
 
-    def _result_in(self, history: Sequence[Message], identity: str | None) -> str | None:
+    async def _result_in(self, history: Sequence[Message], action: Action | None) -> str | None:
         """The result of the same write, if history from elsewhere shows it as done."""
-        if not (identity and self.call.has_effect):
+        if not (action and self.call.has_effect):
             return None
-        result, labels = None, set()
-        for message in history:
-            if message.role == "assistant":
-                own = [call for call in message.calls if call.name == self.tool.name]
-                labels = {call.id for call in own if self._identity_of(call.arguments) == identity}
-            for part in message.parts:
-                if isinstance(part, ToolResult) and part.id in labels and not part.is_error:
-                    result = part.text
-        return result
+        for made, result in reversed(done_calls(history)):
+            if made.name in action.names and await self._is_same_write(made.arguments, action):
+                return result
+        return None
 
-    def _identity_of(self, text: str) -> str | None:
+    async def _is_same_write(self, text: str, action: Action) -> bool:
+        tool = self.tool
         try:
-            given = fitted(self.tool.schema, text, True, self._state.limits.argument_depth)
-            return Arguments(self.tool, given).identity()
+            given = fitted(tool.schema, text, True, self._state.limits.argument_depth)
+            arguments = Arguments(tool, given)
+            if any(form in action.forms for form in arguments.forms()):
+                return True
         except Exception:  # history can hold anything, and validators can raise anything
-            return None
+            return False
+        if action.key is None or tool.policy.key is None:
+            return False
+        try:
+            key = self._by_value("key", await self._ask("key", tool.policy.key, arguments))
+        except _HookFailedError:
+            return False
+        return replace(action, key=key).folded_key_digests([""]) == action.folded_key_digests([""])
+
+
+def done_calls(history: Sequence[Message]) -> list[tuple[ToolCall, str]]:
+    """Each call that has a result which is no error, with that result."""
+    done, made = [], {}
+    for message in history:
+        if message.role == "assistant":
+            made = {call.id: call for call in message.calls}
+        for result in message.results:
+            if result.id in made and not result.is_error:
+                done.append((made[result.id], result.text))
+    return done
 
 
 def arguments_of(tool: Tool, call: CallState, depth: int) -> Arguments:
-    """Journaled text is not checked again, since its generated defaults need not fit the schema."""
-    if call.values and call.values.source:
-        return Arguments(tool, loads_strict(call.values.source))
+    """Generated defaults are made once, journaled, and not checked against the schema."""
     offered = call.offer.spec.schema if call.offer else tool.schema
-    return Arguments.checked(tool, fitted(offered, call.given, call.coerce, depth), offered)
+    given = fitted(offered, call.given, call.coerce, depth)
+    check_schema(tool, given, offered)
+    filled = loads_strict(call.values.source) if call.values and call.values.source else None
+    return Arguments(tool, given, filled)
 
 
 def draw_on(quota: Quota, subject: str, amount: Decimal = ev.ZERO) -> ev.Draw:

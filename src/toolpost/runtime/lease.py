@@ -1,6 +1,5 @@
 """One driver's hold on a run: its lease, and the events that it has not yet written."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -32,6 +31,7 @@ class Lease:
         self._announce = announce
         self._facts: list[Change] = []
         self._is_stale = False
+        self._stored_head = conversation.run.head
         self.draft = Draft(conversation, epoch)
         store.heartbeat.hold(conversation.run.id, epoch, alert)
 
@@ -45,7 +45,7 @@ class Lease:
 
     def record(self, events: Sequence[ev.Event]) -> None:
         """Fold in what was decided. If someone else appends first, it is decided again."""
-        self.draft.record(events, time.time())
+        self.draft.record(events, self._store.database.now())
 
     def record_fact(self, change: Change) -> None:
         """Fold in what happened. If someone else appends first, it is added after their events."""
@@ -92,7 +92,7 @@ class Lease:
         except StoreError:
             if not await self._is_stored(draft):
                 raise
-        self._is_stale, self._facts = False, []
+        self._is_stale, self._facts, self._stored_head = False, [], draft.stored.head
         self._announce(draft.flushed)
         return True
 
@@ -118,8 +118,14 @@ class Lease:
 
     async def _reload(self) -> None:
         run_id, earlier = self.state.id, self.conversation.earlier
-        conversation = await self._store.database.read(lambda t: events.load(t, run_id))
-        if conversation.run.opened.erased:
+
+        def load(transaction: Transaction) -> Conversation:
+            if leases.epoch_of(transaction, run_id) != self._epoch:  # by a takeover or an erasure
+                raise LeaseLostError
+            return events.load(transaction, run_id)
+
+        conversation = await self._store.database.read(load)
+        if conversation.run.head < self._stored_head:  # the store has gone back in time
             raise LeaseLostError
         conversation.earlier = earlier
         self.draft, self._is_stale = Draft(conversation, self._epoch), False

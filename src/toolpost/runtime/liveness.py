@@ -22,7 +22,7 @@ async def watched(database: Database, call_id: str) -> Liveness:
     """It stays "silent" if the store is too slow for the silence to mean anything."""
 
     def look(transaction: Transaction) -> Liveness:
-        leases.probe(transaction, time.time())
+        leases.probe(transaction)
         return leases.liveness(transaction, call_id)
 
     def conclude(transaction: Transaction) -> Liveness:

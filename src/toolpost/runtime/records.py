@@ -1,8 +1,6 @@
 """What can be done to runs with the store alone: reading, deciding and removing."""
 
-import time
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from toolpost.journal import events, leases, removal
@@ -57,12 +55,11 @@ class Records:
 
     async def check_writable(self) -> None:
         """Raises StoreError, and soon, unless the store takes a write."""
-        probe = partial(leases.probe, now=time.time())
-        await workers.run(self.database.write_now, probe, False, _HEALTH_SECONDS)
+        await workers.run(self.database.write_now, leases.probe, False, _HEALTH_SECONDS)
 
     async def erase(self, principal: Principal) -> int:
         """Gives the number of runs."""
-        count = await self.database.write(lambda t: removal.erase(t, principal, time.time()))
+        count = await self.database.write(lambda t: removal.erase(t, principal))
         await workers.run(self.database.scrub)
         return count
 

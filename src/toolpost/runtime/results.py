@@ -43,6 +43,8 @@ class Call:
     cost: Decimal
     note: str | None  # for a person: why it is in doubt, or what to know before approving
     summary: str | None = None  # the tool's own sentence for an approver
+    version: int = 0  # it changes when what a decider is shown does
+    idempotency_key: str | None = None  # of a write that was held or started
 
 
 def call_from(record: Json) -> Call:

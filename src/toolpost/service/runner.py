@@ -30,6 +30,7 @@ class Runner:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._task: asyncio.Task[None] | None = None
+        self._reviewing: asyncio.Task[None] | None = None
         self._is_started = False
         self._woken = asyncio.Event()
         self._active: dict[str, asyncio.Task[None]] = {}
@@ -41,6 +42,8 @@ class Runner:
         if not self._is_started:
             self._is_started = True
             self._engine.courier.stay(True)
+        if self._reviewing is None or self._reviewing.done():
+            self._reviewing = asyncio.create_task(self._engine.keep_reviewing())
         is_looking = self._task is not None and not self._task.done()
         if not (is_looking or self._engine.database.has_workers):
             self._woken = asyncio.Event()
@@ -50,7 +53,11 @@ class Runner:
         """Started writes finish. The runs go on after the next start."""
         self._is_started = False
         self._engine.courier.stay(False)
-        tasks = [*filter(None, [self._task]), *self._active.values(), *self._requested]
+        tasks = [
+            *filter(None, [self._task, self._reviewing]),
+            *self._active.values(),
+            *self._requested,
+        ]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

@@ -140,6 +140,7 @@ class Call(BaseModel):
     original_arguments: dict[str, Any] | None
     completed_by: str | None
     released_by: str | None
+    idempotency_key: str | None = Field(description="What its tool is given, to name the action.")
 
 
 class Tool(BaseModel):

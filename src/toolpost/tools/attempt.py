@@ -6,6 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
+from toolpost.basics.errors import ToolError
 from toolpost.system.threads import (
     Cancellation,
     NoThreadError,
@@ -29,6 +30,10 @@ _tasks: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
 
 class DoubtError(Exception):
     """A call's outcome is unknown, and the person who settles it may read why."""
+
+
+class ConflictingRequestError(ToolError):
+    """The other system answered 409, which may mean that the idempotency key is in use."""
 
 
 class Ending(NamedTuple):

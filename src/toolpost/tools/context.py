@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 from toolpost.basics.errors import UsageError
 from toolpost.basics.money import Amount
 from toolpost.basics.money import amount as checked_amount
+from toolpost.machine.identity import idempotency_key_from
 from toolpost.machine.people import ANONYMOUS, Principal
 
 Deps = TypeVar("Deps", default=Any, covariant=True)
@@ -34,13 +35,17 @@ class Context(Generic[Deps]):
     run_id: str = ""
     call_id: str = ""
     deadline: float = float("inf")  # on the clock of time.time()
+    _idempotency_key: str | None = field(default=None, repr=False)
     _charges: MutableSequence[Decimal] = field(default_factory=list, repr=False)
     _report: Callable[[str], None] = field(default=lambda text: None, repr=False)
 
     @property
     def idempotency_key(self) -> str:
-        """The same for every attempt at this call, and for `reconcile`."""
-        return self.call_id
+        """A UUID that names the action, to send to the other system and to find it by afterwards.
+
+        Hooks that run before a call's first verdict get a provisional one.
+        """
+        return self._idempotency_key or idempotency_key_from(self.call_id)
 
     def charge(self, amount: Amount, /) -> None:
         """Add to what this call cost."""

@@ -1,6 +1,6 @@
 """A tool's options, checked once and kept as one record."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal, TypedDict
@@ -21,6 +21,7 @@ class ToolOptions(TypedDict, total=False):
     effect: Effect
     name: str
     description: str
+    formerly: Sequence[str]
     scopes: Iterable[str]
     check: Hook | None
     confirm: bool | Hook
@@ -44,6 +45,7 @@ class Policy:
     """The rules for calling one tool. docs/tools.md describes each."""
 
     effect: Effect
+    formerly: tuple[str, ...]
     scopes: frozenset[str]
     check: Hook | None
     confirm: bool | Hook
@@ -85,6 +87,7 @@ def policy_from(options: ToolOptions, schema: Json, aliases: Mapping[str, str | 
     sensitive = _argument_names(given, "sensitive", schema, aliases)
     policy = Policy(
         effect=given["effect"],
+        formerly=_former_names(given.get("formerly", ())),
         scopes=names(given.get("scopes") or (), "scopes"),
         check=given.get("check"),
         confirm=given.get("confirm", given["effect"] != "read" or names_people),
@@ -141,6 +144,16 @@ def _check_combinations(policy: Policy, given: dict[str, Any]) -> None:
         raise UsageError("key and reconcile are for tools with side effects")
     if policy.parallel and policy.effect != "read":
         raise UsageError("only a read can be parallel")
+
+
+def _former_names(given: Any) -> tuple[str, ...]:
+    """The first is the one that the tool's idempotency keys follow from, so order matters."""
+    listed = [given] if isinstance(given, str) else given
+    is_one = isinstance(listed, Set) and len(listed) == 1
+    if not (isinstance(listed, list | tuple) or is_one):
+        raise UsageError("formerly must be a list of its earlier names, oldest first")
+    names(listed, "formerly")
+    return tuple(listed)
 
 
 def _argument_names(

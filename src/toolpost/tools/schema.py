@@ -1,7 +1,6 @@
 """JSON Schema: checking values against it, and generating it from Python types."""
 
 import re
-from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
@@ -12,7 +11,6 @@ from pydantic_core import ErrorDetails
 
 from toolpost.basics.errors import UsageError
 from toolpost.basics.jsontext import Json, Number, digest, dumps, loads
-from toolpost.tools.dialects import standard
 from toolpost.tools.subschemas import subschemas as subschemas
 
 _MOST_PROBLEMS = 5
@@ -80,42 +78,7 @@ def normal_form(schema: Json) -> Json:
 def same_schema(first: Json, second: Json) -> bool:
     """Whether two schemas differ at most in the order of keys, `required`, `enum` or `type`."""
     # Digests are compared because Python holds True equal to 1.
-    return digest(first) == digest(second) or (
-        digest(normal_form(first)) == digest(normal_form(second))
-    )
-
-
-def same_rules(old: Json, new: Json, renamed: Mapping[str, str | None] | None = None) -> bool:
-    """Whether a schema from a format-1 journal is what the same, unchanged tool gives today.
-
-    Call it as `same_rules(journaled, tool.schema, signature.renamed)`. Beside what `same_schema`
-    allows, descriptions are ignored, older dialects are rewritten, and `renamed` is applied:
-    that format offered aliased parameters by their own names, and those bound by `partial` too.
-    """
-    old, new = standard(old), standard(new)
-    if renamed:
-        _rename(old, renamed)
-        _drop_unused_definitions(old)
-    for schema in (old, new):
-        for part in subschemas(schema):
-            part.pop("description", None)
-    return same_schema(old, new)
-
-
-def _rename(schema: Json, renamed: Mapping[str, str | None]) -> None:
-    properties = schema.get("properties", {})
-    schema["properties"] = {renamed.get(name, name): part for name, part in properties.items()}
-    schema["properties"].pop(None, None)
-    if "required" in schema:
-        schema["required"] = [renamed.get(name, name) for name in schema["required"]]
-
-
-def _drop_unused_definitions(schema: Json) -> None:
-    """Such as the enum of a parameter that is now bound."""
-    used = {part.get("$ref") for part in subschemas(schema)}
-    definitions = schema.pop("$defs", {})
-    if kept := {name: part for name, part in definitions.items() if f"#/$defs/{name}" in used}:
-        schema["$defs"] = kept
+    return digest(normal_form(first)) == digest(normal_form(second))
 
 
 class _Generator(GenerateJsonSchema):

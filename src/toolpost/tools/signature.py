@@ -3,20 +3,19 @@
 import inspect
 import json
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from datetime import date
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property, partial
+from functools import partial
 from pathlib import PurePath
 from typing import Annotated, Any
 from uuid import UUID
 
-import docstring_parser
 from pydantic import AliasChoices, Field, PydanticUserError, TypeAdapter, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import SkipJsonSchema
-from pydantic_core import SchemaError
+from pydantic_core import SchemaError, to_jsonable_python
 from typing_extensions import Doc
 
 from toolpost.basics.errors import UsageError
@@ -40,7 +39,6 @@ class FunctionSignature:
     """
 
     def __init__(self, function: Callable[..., Any], namespace: Mapping[str, Any]) -> None:
-        self._function = function
         inner, self._bound = _unwrap(function)
         signature = inspect.signature(_without_borrowed_signature(function))
         resolver = Resolver(_globals_of(inner), namespace)
@@ -66,17 +64,8 @@ class FunctionSignature:
         self.returns = result_adapter(result)
         self.open_result = self.returns is None and is_open(result)
 
-    @cached_property
-    def summary(self) -> str:
-        """The description that approvals in a format-1 journal are bound to. It must not change."""
-        text = inspect.getdoc(getattr(self._function, "func", self._function)) or ""
-        return (docstring_parser.parse(text).description or "").strip()
-
     def build(self, given: Json) -> tuple[Any, dict[str, Any]]:
         """The validated whole, and its values by parameter."""
-        if self._bound:  # journaled arguments are built with no check against the schema
-            hidden = self._bound.keys() - self.schema["properties"].keys()
-            given = {name: item for name, item in given.items() if name not in hidden}
         model = build(self._adapter, given)
         return model, {name: getattr(model, field) for name, field in self._fields.items()}
 
@@ -99,11 +88,15 @@ class FunctionSignature:
         shown = [_name_in_schema(p, self.renamed) for p in offered]
         if len(set(shown)) < len(shown):
             raise UsageError("two of its parameters have the same name or alias")
-        definitions = {p.name: _field(p, hints[p.name], aliases[p.name], shown) for p in offered}
-        for name, value in self._bound.items():
-            # Which tenant a call is for is part of what is approved, and of what makes a repeat.
-            if isinstance(value, _CONSTANT) and name not in shown:
-                definitions[name] = (_HIDDEN, Field(value, alias=name, exclude=True))
+        definitions = {p.name: _field(p, hints[p.name], aliases[p.name]) for p in offered}
+        # Which tenant a call is for is part of what is approved.
+        self.constants: Json = {
+            name: to_jsonable_python(value)
+            for name, value in self._bound.items()
+            if isinstance(value, _CONSTANT) and name not in shown
+        }
+        for name in self.constants:
+            definitions[name] = (_HIDDEN, Field(self._bound[name], alias=name, exclude=True))
         # Fields have neutral names, since a parameter may be called `schema` or `json`.
         self._fields = {name: f"field{index}" for index, name in enumerate(definitions)}
         fields: dict[str, Any] = {self._fields[name]: made for name, made in definitions.items()}
@@ -192,9 +185,7 @@ def _name_in_schema(parameter: inspect.Parameter, renamed: Mapping[str, str | No
     return renamed.get(parameter.name) or parameter.name
 
 
-def _field(
-    parameter: inspect.Parameter, hint: Any, aliases: list[str], taken: Collection[str]
-) -> tuple[Any, Any]:
+def _field(parameter: inspect.Parameter, hint: Any, aliases: list[str]) -> tuple[Any, Any]:
     """The annotation and the default of a parameter's field."""
     name = parameter.name
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -203,8 +194,7 @@ def _field(
         raise UsageError(f"the parameter {name!r} has no type annotation")
     naming = Field(alias=name)
     if aliases:
-        # Digests use the parameter's own name, and so do the arguments in format-1 journals.
-        accepted = AliasChoices(aliases[0]) if name in taken else AliasChoices(aliases[0], name)
+        accepted = AliasChoices(aliases[0])  # digests use the parameter's own name
         naming = Field(alias=name, validation_alias=accepted, serialization_alias=aliases[0])
     default = ... if parameter.default is parameter.empty else parameter.default
     return Annotated[hint, naming], default
@@ -221,7 +211,8 @@ class SchemaSignature:
         if not isinstance(schema, dict) or schema.get("type", "object") != "object":
             raise UsageError('its schema must describe an object: {"type": "object", ...}')
         self.schema = standard(schema)
-        self.description = self.summary = description
+        self.description = description
+        self.constants: Json = {}
         self.renamed: dict[str, str | None] = {}
         self.checker = Checker(self.schema, generated=False)
         signature = inspect.signature(handler)

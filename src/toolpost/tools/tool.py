@@ -6,13 +6,13 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, Generic, Self, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json
+from toolpost.basics.jsontext import Json, digest
 from toolpost.tools.policy import ToolOptions as ToolOptions
 from toolpost.tools.policy import policy_from
 from toolpost.tools.schema import normal_form
@@ -44,6 +44,7 @@ class Tool(Generic[R, P]):
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise UsageError("a generator cannot be a tool")
         self.name = options["name"]
+        self.names = (*self.policy.formerly, self.name)  # oldest first
         self.description = options.get("description") or signature.description
         self.schema = signature.schema
         self.effect = self.policy.effect
@@ -66,9 +67,12 @@ class Tool(Generic[R, P]):
             return cls(handler, SchemaSignature(_schema_in(body), description, handler), options)
 
     @functools.cached_property
-    def normal_schema(self) -> Json:
-        """The form of the schema that approvals are bound to."""
-        return normal_form(self.schema)
+    def definition(self) -> str:
+        """A digest that differs for another version of this tool, as far as that can be seen."""
+        policy = self.policy
+        options = (policy.confirm, policy.approver, policy.approvals, policy.key)
+        needs = [_code_of(option) if callable(option) else option for option in options]
+        return digest(self.effect, normal_form(self.schema), needs, self.signature.constants)
 
     def __call__(self, /, *arguments: P.args, **keywords: P.kwargs) -> R:
         return self.function(*arguments, **keywords)
@@ -109,6 +113,20 @@ def tool(
     if function is not None:  # with no parentheses, so the missing effect is reported
         declare(function)
     return declare
+
+
+def _code_of(hook: Callable[..., Any]) -> list[str]:
+    """What can be seen of a hook without running it. The functions that it calls cannot."""
+    if not inspect.isfunction(hook):
+        return []
+    code = hook.__code__
+    enclosed = []
+    for cell in hook.__closure__ or ():
+        with suppress(ValueError):  # its variable has no value yet
+            enclosed.append(cell.cell_contents)
+    values = (*code.co_consts, *(hook.__defaults__ or ()), *enclosed)
+    constants = [ascii(value) for value in values if isinstance(value, str | int | float)]
+    return [code.co_code.hex(), *code.co_names, *constants]
 
 
 def _name_of(function: Callable[..., Any]) -> str:

@@ -1,6 +1,6 @@
 """Comparing validated arguments by value, and telling generated defaults from given values.
 
-Stored digests of approvals and repeats are made from `canonical`, so its output must not change.
+Stored digests of keys and repeats are made from `canonical`, so its output must not change.
 """
 
 import dataclasses
@@ -17,6 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from toolpost.basics.errors import UsageError
 from toolpost.basics.jsontext import Json, dumps, source
+from toolpost.machine.identity import number_by_value
 
 _CONSTANT_FACTORIES = (None, list, dict, set, tuple, frozenset)
 
@@ -26,6 +27,7 @@ class _Field(NamedTuple):
     key: str  # in the JSON that was given
     value: Any
     is_generated: bool  # its default may differ each time
+    info: FieldInfo
 
 
 def _fields(value: Any, given: Json) -> Iterator[_Field]:
@@ -43,12 +45,14 @@ def _fields(value: Any, given: Json) -> Iterator[_Field]:
             present = [choice for choice in choices if choice in given]
             key = [*present, *choices, name][0]
         is_generated = info.default_factory not in _CONSTANT_FACTORIES
-        yield _Field(name, key, getattr(value, attribute), is_generated)
+        yield _Field(name, key, getattr(value, attribute), is_generated, info)
 
 
 def _info(field: dataclasses.Field[Any]) -> FieldInfo:
     if isinstance(field.default, FieldInfo):
         return field.default
+    if field.default is not dataclasses.MISSING:
+        return FieldInfo(default=field.default)
     if field.default_factory is dataclasses.MISSING:
         return FieldInfo()
     return FieldInfo(default_factory=field.default_factory)
@@ -90,8 +94,12 @@ def fill_defaults(value: Any, given: Any) -> bool:
     return filled
 
 
-def canonical(value: Any, given: Any = None) -> Any:
-    """JSON that is equal for equal values. With `given`, generated defaults are left out."""
+def canonical(value: Any, given: Any = None, defaults: bool = True) -> Any:
+    """JSON that is equal for equal values.
+
+    With `given`, generated defaults are left out. Without `defaults`, so is every field that has
+    its default value, whether or not it was given.
+    """
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, Enum):
@@ -99,45 +107,41 @@ def canonical(value: Any, given: Any = None) -> Any:
     if isinstance(value, str):
         return value
     if isinstance(value, int | float | Decimal):
-        return ["number", _number(Decimal(str(value)))]
+        return number_by_value(Decimal(str(value)))
     if isinstance(value, SecretStr | SecretBytes | Secret):
         return canonical(value.get_secret_value())
     if _has_fields(value):
-        return _canonical_fields(value, given)
+        return _canonical_fields(value, given, defaults)
     if isinstance(value, dict | list | tuple | deque):
-        items = [canonical(item, origin) for item, origin in _aligned(value, given)]
+        items = [canonical(item, origin, defaults) for item, origin in _aligned(value, given)]
         if isinstance(value, dict):
             return dict(zip(map(str, value), items, strict=True))
         return ["list", *items]
     if isinstance(value, set | frozenset):
         return ["set", *sorted(map(canonical, value), key=dumps)]
     if isinstance(value, BaseModel):
-        return canonical(value.root, given)  # type: ignore[attr-defined]
+        return canonical(value.root, given, defaults)  # type: ignore[attr-defined]
     if isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(UTC)
     return to_jsonable_python(value, bytes_mode="base64", serialize_unknown=True)
 
 
-def _canonical_fields(value: Any, given: Any) -> Json:
+def _canonical_fields(value: Any, given: Any, defaults: bool) -> Json:
     if not isinstance(given, dict):
         return {field.name: canonical(field.value) for field in _fields(value, {})}
     return {
-        field.name: canonical(field.value, given.get(field.key))
+        field.name: canonical(field.value, given.get(field.key), defaults)
         for field in _fields(value, given)
-        if field.key in given or not field.is_generated
+        if (field.key in given or not field.is_generated) and (defaults or not _is_default(field))
     }
 
 
-def _number(number: Decimal) -> str:
-    """Unlike `normalize`, this never rounds."""
-    if not number.is_finite():
-        return str(number)
-    if not number:
-        return "0"
-    sign, digits, exponent = number.as_tuple()
-    text = "".join(map(str, digits))
-    significant = text.rstrip("0")
-    return f"{'-' * sign}{significant}e{int(exponent) + len(text) - len(significant)}"
+def _is_default(field: _Field) -> bool:
+    if field.is_generated or field.info.is_required():
+        return False
+    return bool(
+        canonical(field.value) == canonical(field.info.get_default(call_default_factory=True))
+    )
 
 
 def arguments_text(arguments: object) -> str:

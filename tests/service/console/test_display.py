@@ -3,12 +3,11 @@ import pytest
 from support.machine import with_call
 from toolpost.machine import outcomes
 from toolpost.machine.outcomes import Outcome
-from toolpost.runtime.steps.execute import _cause_in_words
-from toolpost.service.console.display import kind_of_doubt
+from toolpost.runtime.steps.execute import _cause_of
 
 
 def raised(error):
-    return Outcome("raised", type(error).__name__, detail=_cause_in_words(error))
+    return Outcome("raised", type(error).__name__, cause=_cause_of(error))
 
 
 @pytest.mark.parametrize(
@@ -18,17 +17,17 @@ def raised(error):
         (raised(TimeoutError()), "timeout"),
         (raised(KeyError()), "error"),
         (Outcome("timed_out"), "timeout"),
-        (Outcome("doubtful", "The bank said to ask again tomorrow."), ""),
+        (Outcome("doubtful", "The bank said to ask again tomorrow."), None),
     ],
 )
 def test_each_failure_of_a_write_gets_its_plain_sentence(outcome, kind):
     state, call = with_call("running")
     [doubted] = outcomes.after_attempt(state, call, 1, outcome)
-    assert kind_of_doubt(doubted.why) == kind
+    assert doubted.cause == kind
 
 
 def test_a_crash_and_a_missed_deadline_get_their_plain_sentences():
     _, running = with_call("running")
     _, deferred = with_call("deferred")
     crashed, late = outcomes.lost(running), outcomes.overdue(deferred)
-    assert (kind_of_doubt(crashed.why), kind_of_doubt(late.why)) == ("crash", "overdue")
+    assert (crashed.cause, late.cause) == ("crash", "overdue")

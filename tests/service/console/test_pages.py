@@ -68,9 +68,7 @@ def test_a_second_decision_never_claims_success(desk):
     assert "not recorded" in words_of(ops.submit(settle))
     assert "You settled" in words_of(ops.submit(settle, happened="false"))
     assert "You had already decided" in words_of(ops.submit(settle, happened="false"))
-    assert "not recorded. ops found that it did not" in words_of(
-        ops.submit(settle, happened="true")
-    )
+    assert "the recorded outcome was wrong" in words_of(ops.submit(settle, happened="true"))
 
 
 def test_two_approvals_a_repeat_a_release_and_a_deferred_call(desk):

@@ -3,17 +3,16 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
-from toolpost.basics.errors import NotFoundError
 from toolpost.basics.messages import Message
-from toolpost.journal import claims, events
+from toolpost.journal import claims
 from toolpost.journal.database import Transaction
-from toolpost.machine.admission import Claims, Moment, verdict
+from toolpost.journal.events import imported_history
+from toolpost.machine.admission import Claims, Moment, queued_elsewhere, verdict
 from toolpost.machine.calls import CallState
-from toolpost.machine.state import State
 from toolpost.runtime.advance import Advance
 from toolpost.runtime.facts import Inspection
+from toolpost.runtime.review import loaded_at, review_call
 
 RIVAL_WAIT_SECONDS = 5.0  # for the same action to finish in another run
 
@@ -24,7 +23,7 @@ class Admitter:
     def __init__(self, advance: Advance) -> None:
         self._advance = advance
         self._lease = advance.lease
-        self._imported: Sequence[Message] | None = None
+        self._reviewed: set[str] = set()
 
     async def review(self, call: CallState) -> None:
         """Judge a call whose turn has not come."""
@@ -58,7 +57,7 @@ class Admitter:
             return await self._judge_with_claims(inspections, attempts)
         state = self._lease.state
         for each in inspections:
-            moment = Moment(time.time(), attempts.get(each.call.id))
+            moment = self._moment(attempts.get(each.call.id))
             self._lease.record(verdict(state, each.call, each.facts, Claims(), moment))
         return await self._lease.commit(durable=inspections[0].call.has_effect)
 
@@ -68,44 +67,50 @@ class Admitter:
         lease, state = self._lease, self._lease.state
         give_up = time.monotonic() + RIVAL_WAIT_SECONDS
         must_wait = False
+        unreviewed: str | None = None
 
         def judge_each(transaction: Transaction) -> None:
-            nonlocal must_wait
-            claims.lock(transaction, state)
+            nonlocal must_wait, unreviewed
+            claims.lock(transaction, state, inspections[0].facts)  # several at once have no key
             if any(claims.depend_on(lease.draft.unwritten, each.facts) for each in inspections):
                 lease.draft.flush(transaction)
             may_start = True
             for each in inspections:
-                call, now = each.call, time.time()
-                found = claims.read(transaction, lease.conversation, call, each.facts, now)
+                call = each.call
                 attempt = attempts.get(call.id) if may_start else None
-                moment = Moment(now, attempt, patient=time.monotonic() < give_up)
-                decided = verdict(state, call, each.facts, found, moment)
+                moment = self._moment(attempt, patient=time.monotonic() < give_up)
+                found = claims.read(transaction, lease.conversation, call, each.facts, moment.now)
+                unreviewed = self._unreviewed_rival(call, found, moment)
+                decided = [] if unreviewed else verdict(state, call, each.facts, found, moment)
                 must_wait = not decided
-                lease.draft.record(decided, now)
+                lease.draft.record(decided, moment.now)
                 lease.draft.flush(transaction)
                 may_start = may_start and call.status != "waiting"
 
         while await lease.transact(judge_each, durable=inspections[0].call.has_effect):
-            if not must_wait:
+            if unreviewed:
+                self._reviewed.add(unreviewed)
+                await review_call(self._advance.config, self._advance.store.database, unreviewed)
+            elif must_wait:
+                await self._advance.wait(asyncio.sleep(_POLL_SECONDS))
+            else:
                 return True
-            await self._advance.wait(asyncio.sleep(_POLL_SECONDS))
         return False
 
+    def _moment(self, attempt: str | None, patient: bool = False) -> Moment:
+        deployed = loaded_at(self._advance.config, self._advance.store.database)
+        return Moment(self._advance.now(), attempt, patient, deployed)
+
+    def _unreviewed_rival(self, call: CallState, found: Claims, moment: Moment) -> str | None:
+        """A call from before a deploy stands in this one's way only if it can still run."""
+        rival = queued_elsewhere(self._lease.state, call, found, moment.now)
+        is_older = rival is not None and rival.deployed < moment.deployed
+        return rival.id if rival and is_older and rival.id not in self._reviewed else None
+
     async def _history_for(self, call: CallState) -> Sequence[Message]:
-        """The history that the conversation's first turn imported."""
+        state = self._lease.state
         if not call.has_effect:
             return ()
-        if self._imported is None:
-            state = self._lease.state
-            self._imported = state.opened.messages[:-1]
-            if not self._imported and state.opened.conversation != state.id:
-                database = self._advance.store.database
-                self._imported = await database.glance(lambda t: imported_history(t, state))
-        return self._imported
-
-
-def imported_history(transaction: Transaction, state: State) -> Sequence[Message]:
-    with suppress(NotFoundError):
-        return events.opening_of(transaction, state.opened.conversation).messages[:-1]
-    return ()
+        if state.opened.conversation == state.id and state.opened.name is None:
+            return state.opened.messages[:-1]
+        return await self._advance.store.database.glance(lambda t: imported_history(t, state))

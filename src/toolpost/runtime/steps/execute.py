@@ -7,15 +7,16 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from toolpost.basics.errors import StoreError, ToolError
+from toolpost.basics.errors import NotFoundError, StoreError, ToolError
 from toolpost.basics.messages import Attachment, Image
 from toolpost.basics.text import cut_to_bytes
-from toolpost.journal import leases
+from toolpost.journal import events, keys, leases
 from toolpost.journal.database import Transaction
-from toolpost.journal.draft import Change, amend
+from toolpost.journal.draft import Change, append
 from toolpost.machine import events as ev
 from toolpost.machine import outcomes
 from toolpost.machine.calls import CallState, run_of
+from toolpost.machine.conversation import Conversation
 from toolpost.machine.outcomes import Outcome
 from toolpost.machine.state import State
 from toolpost.runtime import trace
@@ -26,6 +27,7 @@ from toolpost.runtime.steps.admit import Admitter
 from toolpost.runtime.waiting import WaitEndedError
 from toolpost.tools.attempt import (
     Attempt,
+    ConflictingRequestError,
     DoubtError,
     Ending,
     needs_write_thread,
@@ -63,6 +65,7 @@ class _Running:
     def __init__(self, advance: Advance, inspection: Inspection) -> None:
         self.call, self.tool = inspection.call, inspection.tool
         self._advance = advance
+        self.has_returned = False
         self._number = self.call.attempts
         self._charges = Charges(self.call.id)
         context = advance.app.context(
@@ -89,12 +92,13 @@ class _Running:
         if self.tool.secrets:  # such a tool may have fetched a credential just now
             self._advance.app.refresh_mask()
         charges, outcome = self.charges(), self._outcome(ending)
+        self.has_returned = outcome.kind in ("returned", "unreadable")
 
-        def events(state: State) -> list[ev.Event]:
+        def news(state: State) -> list[ev.Event]:
             call = state.calls[self.call.id]
             return [*charges(state), *outcomes.after_attempt(state, call, self._number, outcome)]
 
-        return events
+        return news
 
     def _outcome(self, ending: Ending | None) -> Outcome:
         if ending is None:
@@ -103,26 +107,30 @@ class _Running:
         if ending.error is not None:
             return self._failure(sole_cause(ending.error))
         if isinstance(ending.value, Deferral):
-            return Outcome("deferred", until=time.time() + ending.value.seconds)
+            return Outcome("deferred", until=self._advance.now() + ending.value.seconds)
         return outcome_of(self._advance, self.tool, ending.value)
 
     def _failure(self, error: BaseException) -> Outcome:
         app = self._advance.app
         if isinstance(error, ToolError | DoubtError):
             words = cut_to_bytes(app.masked(str(error)), self._advance.state.limits.result_bytes)
-            return Outcome("declined" if isinstance(error, ToolError) else "doubtful", words)
+            if isinstance(error, DoubtError):
+                return Outcome("doubtful", words)
+            return Outcome(
+                "declined", words, is_conflict=isinstance(error, ConflictingRequestError)
+            )
         if not isinstance(error, asyncio.CancelledError):
             self._advance.log_error(f"The tool {self.tool.name} raised", error)
-        return Outcome("raised", type(error).__name__, detail=_cause_in_words(error))
+        return Outcome("raised", type(error).__name__, cause=_cause_of(error))
 
 
-def _cause_in_words(error: BaseException) -> str:
-    """For whoever settles the call. An exception's own text can hold anything, and is left out."""
+def _cause_of(error: BaseException) -> ev.DoubtCause:
+    """Each library has exceptions of its own, so their names are read too."""
     if isinstance(error, TimeoutError) or "Timeout" in type(error).__name__:
-        return "The other system did not answer in time, and may have acted."
+        return "timeout"
     if isinstance(error, ConnectionError) or "Connect" in type(error).__name__:
-        return "The connection to the other system failed, perhaps after it had acted."
-    return "It stopped part of the way through. The log has the traceback."
+        return "connection"
+    return "error"
 
 
 def outcome_of(advance: Advance, tool: Tool, value: object) -> Outcome:
@@ -186,12 +194,14 @@ async def _start_write(
         await advance.wait(asyncio.sleep(_POLL_SECONDS))
     is_started = is_unknown = False
     try:
-        heartbeat.vouch_for(attempt)
+        heartbeat.vouch_for(attempt, call.id)
         is_stored = await admitter.judge([inspection], {call.id: attempt})
         is_started = is_stored and call.attempt == attempt
     except StoreError:
         is_unknown = True
-        _hand_over(advance, call.id, attempt, lambda s: _never_began(s, call.id, attempt))
+        _hand_over(
+            advance, call, attempt, lambda s: outcomes.never_began(s.calls[call.id], attempt)
+        )
         raise
     finally:
         if needs_thread and not is_started:
@@ -201,17 +211,12 @@ async def _start_write(
     return is_started
 
 
-def _never_began(state: State, call_id: str, attempt: str) -> list[ev.Event]:
-    call = state.calls.get(call_id)  # its reply may not have been stored either
-    return outcomes.never_began(call, attempt) if call else []
-
-
 async def _finish_write(advance: Advance, write: _Running, attempt: str) -> None:
     """Nothing interrupts this wait but the write's own deadline."""
-    call_id = write.call.id
 
     def arrive_late(ending: Ending) -> None:
-        _hand_over(advance, call_id, attempt, write.change(ending))
+        change = write.change(ending)
+        _hand_over(advance, write.call, attempt, change, write.has_returned)
 
     try:
         await asyncio.wait([write.attempt.over], timeout=write.seconds_left())
@@ -224,7 +229,7 @@ async def _finish_write(advance: Advance, write: _Running, attempt: str) -> None
             await _store_patiently(advance, attempt if ending else None)
         except BaseException:
             if ending:
-                _hand_over(advance, call_id, attempt, change)
+                _hand_over(advance, write.call, attempt, change, write.has_returned)
             raise
         if ending:
             advance.store.heartbeat.forget(attempt)
@@ -250,14 +255,31 @@ async def _store_patiently(advance: Advance, ended_attempt: str | None) -> None:
             await asyncio.sleep(_POLL_SECONDS)
 
 
-def _hand_over(advance: Advance, call_id: str, attempt: str, change: Change) -> None:
+def _hand_over(
+    advance: Advance, call: CallState, attempt: str, change: Change, has_returned: bool = False
+) -> None:
     """Have the heartbeat store an outcome that the driver cannot. It may be in any thread."""
+    state = advance.state
 
     def store(transaction: Transaction) -> None:
-        conversation = amend(transaction, run_of(call_id), change, time.time())
+        leases.lock(transaction, state.id)
+        if stored := _with_call(transaction, call):
+            append(transaction, stored, change)
+            if (now := stored.run.calls[call.id]).flagged:
+                logger.error("%s: %s", call.id, now.note)
+        elif has_returned:
+            logger.error("%s (%s) happened, and the store has lost it.", call.id, call.tool)
+            keys.hold_for_lost_call(transaction, state, call)
         leases.end_attempt(transaction, attempt)
-        call = conversation.run.calls.get(call_id)
-        if call and call.flagged:
-            logger.error("%s: %s", call_id, call.note)
 
     advance.store.heartbeat.store_eventually(attempt, store)
+
+
+def _with_call(transaction: Transaction, call: CallState) -> Conversation | None:
+    """The call's run, unless the call was never stored, or a restore has lost it."""
+    try:
+        conversation = events.load(transaction, run_of(call.id))
+    except NotFoundError:
+        return None
+    found = conversation.run.calls.get(call.id)
+    return conversation if found and found.asked == call.asked else None

@@ -6,16 +6,21 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from toolpost.basics.jsontext import loads_strict
+from toolpost.machine import events as ev
 from toolpost.machine import outcomes
 from toolpost.machine.calls import CallState
+from toolpost.machine.state import State
 from toolpost.runtime import liveness
 from toolpost.runtime.advance import Advance
 from toolpost.runtime.application import Charges
 from toolpost.runtime.facts import arguments_of
 from toolpost.runtime.steps.execute import outcome_of
 from toolpost.runtime.waiting import WaitEndedError
+from toolpost.tools.arguments import OutgrownError
 from toolpost.tools.attempt import call_hook
 from toolpost.tools.context import Hook
+from toolpost.tools.schema import InvalidError
 from toolpost.tools.tool import Tool
 
 logger = logging.getLogger("toolpost")
@@ -23,7 +28,7 @@ logger = logging.getLogger("toolpost")
 
 async def reconcile(advance: Advance, call: CallState) -> bool:
     """Whether the call is now settled, or the run has moved."""
-    tool = advance.config.tools.get(call.tool)
+    tool = advance.config.tools_by_any_name.get(call.tool)
     hook = tool.policy.reconcile if tool else None
     if tool is None or hook is None:
         return False
@@ -40,8 +45,15 @@ async def reconcile(advance: Advance, call: CallState) -> bool:
     happened, result = found, None
     if not isinstance(found, bool | None):
         happened, result = True, outcome_of(advance, tool, found).text
-    events = outcomes.reconciled(call, happened, result, alive)
-    advance.lease.record(events)
+
+    def change(state: State) -> list[ev.Event]:
+        return outcomes.reconciled(state, state.calls[call.id], happened, result, alive)
+
+    events = change(advance.state)
+    if happened:  # it stands, whatever someone else has decided meanwhile
+        advance.lease.record_fact(change)
+    else:
+        advance.lease.record(events)
     has_moved = not await advance.lease.commit(durable=True)
     return has_moved or bool(events)
 
@@ -50,7 +62,7 @@ async def _look(advance: Advance, tool: Tool, hook: Hook, call: CallState) -> An
     """True, False, the result itself, or None if nobody knows."""
     state, charges, seconds = advance.state, Charges(call.id), tool.policy.timeout
     try:
-        values = arguments_of(tool, call, state.limits.argument_depth).values
+        values = _values_of(tool, call, state.limits.argument_depth)
         context = advance.app.context(state, call, values, seconds, charges)
         found = await advance.waiter.wait(call_hook(hook, context), seconds)
     except WaitEndedError:
@@ -67,3 +79,11 @@ async def _look(advance: Advance, tool: Tool, hook: Hook, call: CallState) -> An
         "The reconcile hook of %s must give True, False, None or the result as a dict.", tool.name
     )
     return None
+
+
+def _values_of(tool: Tool, call: CallState, depth: int) -> dict[str, Any]:
+    """A call that today's tool would not take has still to be looked for, as it was journaled."""
+    try:
+        return arguments_of(tool, call, depth).values
+    except (OutgrownError, InvalidError):
+        return dict(loads_strict(call.arguments))

@@ -1,7 +1,5 @@
 """What people have used of their quotas, and erasing a person."""
 
-import time
-
 from fastapi import APIRouter, HTTPException, Response
 
 from toolpost.journal import quotas
@@ -22,7 +20,7 @@ async def list_quotas(
     limit: PageSize = 50,
 ) -> Response:
     """The totals that have been drawn on. Whoever is no operator sees only their own."""
-    page = await engine.read(quotas.page, access, time.time(), name, after, limit)
+    page = await engine.read(quotas.page, access, name, after, limit)
     return reply(shapes.QuotaPage, {"quotas": page.totals, "next": page.next})
 
 

@@ -83,4 +83,11 @@ def _decision(
 
 def _acts_on(call: CallState) -> tuple[object, ...]:
     """The engine lets a person repeat a decision in silence, and then none of these changes."""
-    return call.votes, call.settlement, call.completion, call.release
+    return (
+        call.votes,
+        call.settlement,
+        call.completion,
+        call.release,
+        call.flagged,
+        call.was_cleared,
+    )

@@ -12,15 +12,6 @@ from toolpost.machine.conversation import Conversation
 from toolpost.machine.people import Access
 from toolpost.machine.state import UNFINISHED, State
 
-# The journal has a sentence about each doubt. These words in it choose a plainer one.
-_DOUBTS = {
-    "connection to the other system failed": "connection",
-    "did not answer in time": "timeout",
-    "It raised": "error",
-    "It timed out": "timeout",
-    "Its process stopped": "crash",
-    "It was deferred": "overdue",
-}
 # The events that a call's history leaves out, since a neighbour says the same.
 _UNTOLD = (ev.Admitted, ev.Charged, ev.Denied)
 
@@ -35,11 +26,6 @@ def sees_run(access: Access, run: State) -> bool:
 
 
 # Calls
-
-
-def kind_of_doubt(note: str) -> str:
-    """Empty if the note is in a tool's own words."""
-    return next((kind for words, kind in _DOUBTS.items() if words in note), "")
 
 
 def actions(access: Access, run: State, call: CallState) -> list[str]:
@@ -57,7 +43,7 @@ def actions(access: Access, run: State, call: CallState) -> list[str]:
     if commands.may_approve(run, call, access):
         if commands.approve(run, call, access, now):
             allowed.append("approve")
-        if call.hold and call.hold.editable:
+        if call.hold and call.hold.request.editable:
             allowed.append("edit")
     return allowed
 
@@ -90,7 +76,8 @@ def call_view(
         "is_staff": is_staff(access, run),
         "sees_run": sees_run(access, run),
         "over": call.hold.over if call.hold else (),
-        "doubt": kind_of_doubt(call.note),
+        "warnings": call.hold.warnings if call.hold else (),
+        "doubt": call.doubt or "",
     }
     if _is_overdue(call):
         view["status"] = "expired"
@@ -112,7 +99,9 @@ def history(conversation: Conversation, call: CallState, events: Sequence[ev.Eve
 
 def _step(conversation: Conversation, event: ev.Event) -> Json:
     step: Json = {"kind": type(event).__name__.lower(), "at": event.at}
-    if isinstance(event, ev.Vote | ev.Edited | ev.Settled | ev.Completed | ev.Released):
+    if isinstance(
+        event, ev.Vote | ev.Edited | ev.Settled | ev.Cleared | ev.Completed | ev.Released
+    ):
         step["by"] = event.by
     if isinstance(event, ev.Objected | ev.Released):
         step["reason"] = views.text_of(conversation, event.reason)

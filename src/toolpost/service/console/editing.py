@@ -118,7 +118,7 @@ def _fields(conversation: Conversation, call: CallState, typed: FormData) -> lis
     arguments = views.arguments_of(conversation, call, exact=True)
     schemas = call.offer.spec.schema.get("properties", {}) if call.offer else {}
     fields = []
-    for name in call.hold.editable if call.hold else ():
+    for name in call.hold.request.editable if call.hold else ():
         before = arguments.get(name)
         is_text = isinstance(before, str)
         original = before if isinstance(before, str) else source(before)

@@ -1,6 +1,5 @@
 """The queues, beside one call's own page."""
 
-import time
 from dataclasses import replace
 from decimal import Decimal
 from typing import Annotated, Any
@@ -199,7 +198,7 @@ def _quota_use(
     uses = []
     for draw in call.hold.draws:
         if draw.subject in own or display.is_staff(access, run):
-            used = quotas.used_by(transaction, run, draw, time.time())
+            used = quotas.used_by(transaction, run, draw, transaction.now())
             whole = max(draw.limit, used + draw.amount) or Decimal(1)
             uses.append(
                 {

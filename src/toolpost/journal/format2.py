@@ -1,0 +1,118 @@
+"""Rewriting the events of format 2, and filling the tables that format 3 added."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from itertools import permutations
+from typing import Any
+
+from toolpost.basics.jsontext import Json, StrictError, loads, loads_strict, source
+from toolpost.journal import claims, keys, rosters, summaries, toolsets
+from toolpost.journal.database import Transaction
+from toolpost.machine.calls import CallState
+from toolpost.machine.identity import Action, by_value, checksums, number_by_value
+from toolpost.machine.state import State
+
+_REQUEST = ("approver", "approvals", "summary", "editable")
+# Format 2 had only a sentence about each doubt.
+_DOUBTS = {
+    "connection to the other system failed": "connection",
+    "did not answer in time": "timeout",
+    "It raised": "error",
+    "It timed out": "timeout",
+    "Its process stopped": "crash",
+    "It was deferred": "overdue",
+}
+_MOST_PAIRED = 8  # arguments, among which a key of two is sought
+
+
+def changes(old: Json, state: State) -> Json:
+    """The members that make an old event a new one. Decoding passes over those left behind."""
+    if "call" not in old:
+        return {}
+    call = state.calls[old["call"]]
+    match old["type"]:
+        case "admitted":
+            return {"values": _values(old["values"], state, call)}
+        case "held":
+            request = {name: old[name] for name in _REQUEST if name in old}
+            return {"values": _values(old["values"], state, call), "request": request}
+        case "started" if call.has_effect and not call.attempts:
+            return {"idempotency_key": call.id}  # which is what its tool was given
+        case "doubted":
+            causes = [cause for words, cause in _DOUBTS.items() if words in old["why"]]
+            return {"cause": next(iter(causes), None)}
+    return {}
+
+
+def _values(old: Json, state: State, call: CallState) -> Json:
+    """Format 2 kept one digest of a call's arguments, with the defaults of its day."""
+    new = dict(old)
+    if old.get("identity"):
+        as_given = Action(names=(), forms=[by_value(loads_strict(call.given))])
+        new["fingerprints"] = list(
+            dict.fromkeys([old["identity"], *as_given.fingerprints([call.tool])])
+        )
+    if old.get("key"):
+        new["folded_key"] = _folded_key(old["key"], old.get("arguments") or call.given, state, call)
+    return new
+
+
+def _folded_key(key: str, arguments: str, state: State, call: CallState) -> str | None:
+    """Only the key's digest was kept, but most keys are made of the call's own arguments."""
+    with suppress(StrictError):
+        for candidate in _candidate_keys(loads_strict(arguments), state):
+            action = Action(names=(), key=candidate, tenant=state.opened.tenant)
+            if action.key_digests([call.tool]) == [key]:
+                return action.folded_key_digests([call.tool])[0]
+    return None
+
+
+def _candidate_keys(arguments: Json, state: State) -> Iterator[Any]:
+    values = [by_value(value) for value in (state.opened.principal, *arguments.values())]
+    yield from values
+    yield by_value(arguments)
+    for value in arguments.values():
+        with suppress(InvalidOperation, TypeError, ValueError):  # a Decimal is shown as text
+            yield number_by_value(Decimal(value))
+    for pair in permutations(values[:_MOST_PAIRED], 2):
+        yield ["list", *pair]
+
+
+def fill_rows(transaction: Transaction, state: State) -> None:
+    """Runs come oldest first, so the latest try at an action is the one that hands its key on."""
+    calls = list(state.calls.values())
+    summaries.write_calls(transaction, state, calls)
+    claims.add_fingerprints(transaction, state, calls)
+    if len(state.opened.messages) > 1:
+        transaction.execute("UPDATE toolpost_runs SET has_history = 1 WHERE id = ?", (state.id,))
+    for call in calls:
+        if call.keeps_key:
+            keys.hand_on(transaction, state, call)
+        elif call.claim and call.values and call.key:
+            transaction.execute(
+                "DELETE FROM toolpost_idempotency_keys WHERE action = ?", (call.key,)
+            )
+            sql = """
+                UPDATE toolpost_keys SET folded_key = ?, checksums = ? WHERE key = ? AND call_id = ?
+            """
+            known = " ".join(sorted(checksums(call.fingerprints)))
+            transaction.execute(sql, (call.values.folded_key, known, call.key, call.id))
+
+
+def fill_rosters(transaction: Transaction, agents: dict[str, set[str]]) -> None:
+    """`agents` are those that used each toolset. Purged runs leave theirs with none."""
+    for digest in transaction.column("digest", "SELECT digest FROM toolpost_toolsets"):
+        offers = toolsets.load(transaction, digest).offers
+        writes = [name for name, offer in offers.items() if offer.effect != "read"]
+        for agent in sorted(agents.get(digest, [rosters.ANY_AGENT])):
+            rosters.register(transaction, agent, writes)
+
+
+def convert_notices(transaction: Transaction) -> None:
+    for row in transaction.rows("SELECT id, body FROM toolpost_notices"):
+        body = loads(row["body"])
+        if call := body["call"]:
+            call["idempotency_key"] = call["id"] if call["attempts"] else None
+        sql = "UPDATE toolpost_notices SET body = ? WHERE id = ?"
+        transaction.execute(sql, (source(body), row["id"]))

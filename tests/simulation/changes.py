@@ -1,0 +1,144 @@
+"""What operators do to a running system: deploy, restore, migrate and purge."""
+
+import asyncio
+import copy
+import json
+from contextlib import suppress
+
+from toolpost import StoreError
+from toolpost.journal import events, leases, migration, removal, schema
+from toolpost.machine.people import Access
+
+# Silence is watched for half a lease. The beats at its two ends can fall just outside an absence.
+ADMITTED_ABSENCE = leases.LEASE_SECONDS / 2 - 1.5
+
+_PURGE_AGE = 45
+_NOTES = ("submitted", "cancelled", "erasures", "summaries", "imports")  # of the outside world
+
+
+class Changes:
+    def __init__(self, world):
+        self._world = world
+        self.restores = 0
+        self.lost = set()  # the calls that began after a backup, which was then restored
+        self.suspended = {}  # those that were held in one, and when it was taken
+        self.doubled = set()
+        self.purged = {}  # the events of each run that was
+
+    async def go_on(self):
+        world = self._world
+        actions = {"deploy": self._deploy, "restore": self._restore}
+        actions |= {"migration": self._migrate, "purge": self._purge}
+        while not world.is_calm:
+            if change := world.faults.at("operations"):
+                await actions[change]()
+            await asyncio.sleep(world.random.uniform(2, 14))
+
+    def admits_second_run(self, ctx):
+        """After a restore, a call may be cleared in the wrong ways that any call may be settled."""
+        world, id = self._world, ctx.call_id
+        if id not in self.suspended:
+            return False
+        processes = (world.bank.ledger[id].process, ctx.deps)
+        absence = max(each.seconds_absent(self.suspended[id], world.now) for each in processes)
+        if absence >= ADMITTED_ABSENCE or id in world.staff.found_nothing:
+            self.doubled.add(id)
+        return id in self.doubled
+
+    async def _deploy(self):
+        """One process at a time, so that two versions are alive at once."""
+        world = self._world
+        world.version = world.version.changed(world.random)
+        world.note("deploying", world.version)
+        for process in world.living():
+            world.strike(process, "crash", 0)
+            await asyncio.sleep(world.random.uniform(1, 15))
+
+    async def _restore(self):
+        world, disk = self._world, self._world.disk
+        backup, taken, before = disk.backup(), world.now, self._calls()
+        notes = {name: copy.copy(getattr(world, name)) for name in _NOTES}
+        acknowledged, purged = list(world.staff.acknowledged), dict(self.purged)
+        await asyncio.sleep(world.faults.seconds(1, 25))
+        for id, (_, has_started) in self._calls().items():
+            status = before.get(id, ("queued",))[0]
+            if has_started and status == "queued":
+                self.lost.add(id)
+            elif status in ("waiting", "approved"):
+                self.suspended.setdefault(id, taken)
+        world.note("restoring the backup of", taken)
+        disk.restore(backup)
+        self.restores += 1
+        for name, kept in notes.items():
+            setattr(world, name, kept)
+        world.staff.acknowledged, self.purged = acknowledged, purged
+        if world.random.random() < 0.5:  # or else they go on, as after a failover
+            for process in world.living():
+                world.strike(process, "crash", 0)
+        world.staff.go_through_inbox()
+
+    def _calls(self):
+        rows = self._world.disk.rows("SELECT id, status, cost FROM toolpost_calls")
+        return {row["id"]: (row["status"], row["cost"] is not None) for row in rows}
+
+    async def _purge(self):
+        world = self._world
+
+        def purge(transaction):
+            sql = "SELECT id FROM toolpost_runs WHERE updated < ?"
+            old = transaction.column("id", sql, (world.now - _PURGE_AGE,))
+            stored = {id: events.events_of(transaction, id) for id in old}
+            while removal.purge(transaction, Access(), world.now - _PURGE_AGE):
+                pass
+            left = transaction.column("id", "SELECT id FROM toolpost_runs")
+            self.purged |= {id: each for id, each in stored.items() if id not in left}
+
+        with suppress(StoreError):
+            world.disk.database.write_now(purge, durable=False)
+            world.disk.sync()
+
+    async def _migrate(self):
+        """The store is rewritten as the last release would have left it, and then upgraded."""
+        world = self._world
+        if self.restores or world.version.says_formerly:  # which that release did not know
+            return
+        for process in world.living():
+            world.strike(process, "crash", 0)
+
+        def there_and_back(transaction):
+            _to_format_2(transaction)
+            migration.migrate(transaction, "simulated", schema.SQLITE)
+
+        world.disk.database.write_now(there_and_back, durable=False)
+        world.disk.sync()
+
+
+_UNDO_FORMAT_3 = """
+    DELETE FROM toolpost_format WHERE version = 3;
+    DROP TABLE toolpost_fingerprints; DROP TABLE toolpost_idempotency_keys;
+    DROP TABLE toolpost_rosters; DROP TABLE toolpost_origin;
+    DROP INDEX toolpost_calls_queue; DROP INDEX toolpost_runs_history;
+    DROP INDEX toolpost_keys_folded;
+    ALTER TABLE toolpost_runs DROP COLUMN has_history;
+    ALTER TABLE toolpost_calls DROP COLUMN is_rival;
+    ALTER TABLE toolpost_calls DROP COLUMN expires;
+    ALTER TABLE toolpost_calls DROP COLUMN deployed;
+    ALTER TABLE toolpost_calls ADD COLUMN identity TEXT;
+    CREATE INDEX toolpost_calls_identity ON toolpost_calls (identity);
+    CREATE INDEX toolpost_calls_queue ON toolpost_calls (status)
+"""
+_NEW_MEMBERS = ("idempotency_key", "key_from", "key_was_sent", "keeps_key", "deployed")
+
+
+def _to_format_2(transaction):
+    for statement in _UNDO_FORMAT_3.split(";"):
+        transaction.execute(statement)
+    for row in transaction.rows("SELECT run_id, seq, body FROM toolpost_events"):
+        event = json.loads(row["body"])
+        event = {name: value for name, value in event.items() if name not in _NEW_MEMBERS}
+        event |= event.pop("request") if isinstance(event.get("request"), dict) else {}
+        if values := event.get("values"):
+            values.pop("folded_key", None)
+            values["identity"] = [None, *values.pop("fingerprints", [])[:2]][-1]
+        sql = "UPDATE toolpost_events SET body = ? WHERE run_id = ? AND seq = ?"
+        transaction.execute(sql, (json.dumps(event), row["run_id"], row["seq"]))

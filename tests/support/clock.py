@@ -1,0 +1,15 @@
+"""Letting time pass at once."""
+
+import time
+
+from toolpost.journal.database import Database
+
+
+class Clock:
+    def __init__(self, monkeypatch):
+        self.ahead = 0
+        real = time.time
+        monkeypatch.setattr(time, "time", lambda: real() + self.ahead)
+        monkeypatch.setattr(
+            Database, "set_clock", lambda *_: None
+        )  # or PostgreSQL would correct it
