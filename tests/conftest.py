@@ -51,11 +51,11 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     for name in list(os.environ):
         if name.upper().endswith(("_API_KEY", "_PROXY")) or name in (
-            "TOOLPOST_STORE",
             "TOOLPOST_TOKEN",
             "TOOLPOST_UPSTREAM_KEY",
         ):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("TOOLPOST_STORE", str(tmp_path / ".toolpost" / "runs.db"))
     monkeypatch.chdir(tmp_path)
 
 

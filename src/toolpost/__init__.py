@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from toolpost.basics.messages import File, Image, Message, Usage
     from toolpost.client.model import Model
     from toolpost.client.prices import Price
+    from toolpost.machine.call_record import Call
     from toolpost.machine.limits import Limits
     from toolpost.machine.people import Principal
     from toolpost.runtime.agent import Agent
     from toolpost.runtime.notices import Notice, Webhook
-    from toolpost.runtime.results import Call, Delta, Run
+    from toolpost.runtime.results import Delta, Run
     from toolpost.tools.context import Context
     from toolpost.tools.quota import Quota
     from toolpost.tools.tool import Tool, tool
@@ -61,7 +62,8 @@ _HOMES = {
     "machine.limits": ["Limits"],
     "basics.messages": ["File", "Image", "Message", "Usage"],
     "runtime.agent": ["Agent"],
-    "runtime.results": ["Call", "Delta", "Run"],
+    "runtime.results": ["Delta", "Run"],
+    "machine.call_record": ["Call"],
     "runtime.notices": ["Notice", "Webhook"],
     "machine.people": ["Principal"],
     "tools.context": ["Context"],

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-import support.frameworks  # noqa: F401  (it switches tracing off)
+from support.frameworks import replies
 from support.shop import LOOKUP, REFUND, Shop
 from toolpost import UsageError
 
@@ -84,3 +84,44 @@ def test_a_langchain_tool_outside_a_graph_says_what_to_use(shop):
     with pytest.raises(UsageError, match=r"agent\.call"):
         refund.invoke(REFUND[1])
     assert shop.paid == []
+
+
+@pytest.mark.parametrize("approver", [None, "finance"])
+@pytest.mark.parametrize("framework", ["pydantic-ai", "openai-agents", "openai-agents, pending"])
+async def test_a_denial_inside_a_framework_takes_the_call_out_of_the_inbox(
+    provider, framework, approver
+):
+    import agents
+    import openai
+    import pydantic_ai
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    from toolpost.adapters import openai_agents
+    from toolpost.adapters.pydantic_ai import tools as for_pydantic_ai
+
+    desk = Shop(provider, "runs.db").agent(approver=approver)
+    replies(provider, [REFUND])
+    client = openai.AsyncOpenAI(base_url=provider.url, api_key="k")
+    if framework == "pydantic-ai":
+        model = OpenAIChatModel("m", provider=OpenAIProvider(openai_client=client))
+        answers = [str, pydantic_ai.DeferredToolRequests]
+        theirs = pydantic_ai.Agent(model, tools=for_pydantic_ai(desk), output_type=answers)
+        paused = await theirs.run("Refund A1")
+        denials = {
+            made.tool_call_id: pydantic_ai.ToolDenied("No.") for made in paused.output.approvals
+        }
+        results = pydantic_ai.DeferredToolResults(approvals=denials)
+        await theirs.run(message_history=paused.all_messages(), deferred_tool_results=results)
+    else:
+        model = agents.OpenAIChatCompletionsModel("m", client)
+        theirs = agents.Agent(name="a", model=model, tools=openai_agents.tools(desk))
+        state = (await agents.Runner.run(theirs, "Refund A1")).to_state()
+        state = await agents.RunState.from_json(theirs, state.to_json())
+        state.reject(*state.get_interruptions(), rejection_message="No.")
+        if "pending" in framework:
+            assert await openai_agents.pending(desk, state) == []
+        else:
+            await agents.Runner.run(theirs, state)
+    ((call,),) = [run.calls for run in await desk.runs()]
+    assert (call.status, call.reason) == (("skipped", None) if approver else ("denied", "No."))

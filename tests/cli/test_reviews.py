@@ -1,8 +1,12 @@
 import json
 
+from support.deploys import Versions
 from support.provider import error
 from support.system import APPS, toolpost
 from support.wire import Turn, calls
+from toolpost import Agent
+from toolpost.diagnose.check import review
+from toolpost.runtime.agent import engine_of
 
 
 def test_check_finds_each_kind_of_flaw():
@@ -106,3 +110,12 @@ def test_the_probe_stops_early_when_nothing_works(provider):
     provider.script(error(401))
     assert list(probe(provider, expect=1)[1].values()).count("skipped") == 9
     assert len(provider.requests) == 2
+
+
+def test_check_reports_a_write_that_its_requester_can_approve_without_bound():
+    def kinds(**options):
+        agent = Agent(None, [Versions(None).tool(**options)])
+        return {finding.kind for finding in review(engine_of(agent).config)}
+
+    assert "self-approval" in kinds() & kinds(scopes={"refunds"})
+    assert "self-approval" not in kinds(approver="finance") | kinds(check=lambda ctx: True)

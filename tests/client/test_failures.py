@@ -120,6 +120,14 @@ async def test_an_error_inside_a_200_keeps_its_message(
         ("The prompt (9000 tokens) is longer than the maximum model length of 8192.", True),
         ("Invalid 'input[3].call_id': string too long.", False),
         ("max_tokens is too large: 32000.", False),
+        (
+            "This prompt (9,120 tokens) is too long to fit the model's context length of 8,192.",
+            True,
+        ),
+        ("The conversation has 9120 tokens, which is more than this model accepts.", True),
+        ("n_ctx is 4096, and the request does not fit", True),
+        ("Your input of 9000 tokens is more than your limit of 6000 tokens per minute.", False),
+        ("The image is too large for the context window.", False),
         ("Too many tokens, please wait before trying again.", False),
     ],
 )

@@ -359,3 +359,20 @@ def test_sigterm_drains(provider):
         assert events(response.result())[-1]["type"] == "message_stop"
         process.popen.wait(60)
     assert provider.last.headers["authorization"] == "Bearer k"
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_chat_stream_is_counted_though_its_client_did_not_ask_for_usage(
+    gateway, provider, is_refused
+):
+    provider.script(*[error(400, "Unknown field: stream_options")] * is_refused, "Hi.")
+    served = gateway("chat")
+    text = served.post("chat", stream=True).text
+    assert "Hi." in "".join(re.findall(r'"content": ?"(.*?)"', text))
+    asked = [seen.body.get("stream_options") for seen in provider.requests]
+    assert asked == [{"include_usage": True}, *[None] * is_refused]
+    if not is_refused:
+        assert "prompt_tokens" not in text
+        eventually(
+            lambda: re.search(r'tokens_total.*"input".* [1-9]', served.http.get("/metrics").text)
+        )

@@ -127,8 +127,7 @@ def test_runs_calls_and_costs_read_as_the_release_reported_them(fresh):
 
     totals = fresh.engine.read_now(costs.totals, Access(), ["day", "model", "tool", "principal"])
     for before, total in zip(fresh.reported["costs"], totals, strict=True):
-        if fresh.format == "1":  # which had no row for a crashed read
-            before["calls"] += before["tool"] == "look"
+        before["calls"] += before["tool"] == "look"  # a release had no row for a crashed read
         before |= {name: Decimal(before[name] or 0) for name in ("model_cost", "tool_cost")}
         now = asdict(total) | total.group
         assert {name: now[name] for name in before} == before

@@ -188,7 +188,9 @@ def test_a_call_is_described_in_one_short_line():
 
 def test_a_turn_that_a_branch_drops_stops_asking_and_finishes_what_it_started():
     assert withdrawn(with_call("waiting")[0])[0] == ev.Cancelled("ana")
-    assert [withdrawn(with_call(status)[0]) for status in ("deferred", "approved")] == [[], []]
+    assert [withdrawn(with_call(status)[0]) for status in ("deferred", "approved")] == [
+        [ev.Superseded()]
+    ] * 2
 
 
 def test_a_branch_is_told_of_the_writes_that_it_does_not_show():

@@ -6,8 +6,9 @@ import pytest
 from support.machine import CALL, USAGE, apply, held, new_run, opened, tool_calls, with_call
 from toolpost import ConflictError, Image, Message
 from toolpost.basics.messages import Text, ToolCall, said
+from toolpost.machine import erasure
 from toolpost.machine import events as ev
-from toolpost.machine.erasure import ERASED, before_erasing, erased
+from toolpost.machine.erasure import ERASED, before_erasing
 
 WORDS = "PRIVATE"
 VALUES = ev.Values(WORDS, WORDS, WORDS, (WORDS,), "key")
@@ -41,6 +42,7 @@ TALKATIVE = [
     *(kind(CALL, WORDS) for kind in (ev.Denied, ev.Expired, ev.Skipped)),
 ]
 WORDLESS = [
+    ev.Superseded(),
     ev.Suspended(CALL),
     ev.Cleared(CALL, "li"),
     ev.Reinstated(CALL, "li"),
@@ -53,6 +55,10 @@ WORDLESS = [
     ev.Charged(CALL, Decimal(1)),
     ev.Deferred(CALL, 5),
 ]
+
+
+def erased(event):
+    return erasure.erased(event, ["pay"])
 
 
 def test_every_kind_of_event_has_been_considered():
@@ -72,7 +78,7 @@ def test_nothing_takes_the_place_of_words_but_a_mark_or_a_blank():
         for name in event.__struct_fields__:
             if getattr(event, name) == WORDS:
                 assert getattr(erased(event), name) in (ERASED, "", "{}", None), event
-    assert [erased(ev.Ended("done", why)).reason for why in (None, WORDS)] == [None, ERASED]
+    assert [erased(ev.Ended("done", why)).reason for why in (None, WORDS)] == [None, None]
     assert erased(ev.Prepared(WORDS)).instructions == ""
 
 
@@ -81,7 +87,7 @@ def test_an_erased_run_is_marked_and_keeps_the_shape_of_its_calls():
     assert (first.erased, first.messages, first.instructions) == (True, (said("user", ERASED),), "")
     long_named = Message("assistant", (ToolCall("id", "x" * 99, WORDS),))
     kept = erased(ev.Replied(0, long_named, "calls", USAGE)).message
-    assert kept == Message("assistant", (ToolCall("id", "x" * 64, "{}"),))
+    assert kept == Message("assistant", (ToolCall("id", ERASED, "{}"),))
 
 
 def test_keys_still_hold_and_totals_still_add_up():
@@ -89,7 +95,7 @@ def test_keys_still_hold_and_totals_still_add_up():
         assert erased(event).values == ev.Values(key="key")
     unlabelled = ev.Draw("refunds", "tenant", Decimal(9))
     marked, same = erased(ev.Started(CALL, draws=(*DRAWS, unlabelled))).draws
-    assert (marked.amount, marked.label, same) == (1, ERASED, unlabelled)
+    assert (marked.amount, marked.label, same) == (1, "", unlabelled)
 
 
 @pytest.mark.parametrize("status", ["running", "deferred", "in_doubt"])

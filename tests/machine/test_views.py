@@ -19,7 +19,8 @@ from support.machine import (
 from toolpost import Principal
 from toolpost.basics.messages import NO_USAGE, ToolSpec, said
 from toolpost.machine import events as ev
-from toolpost.machine import views
+from toolpost.machine import views, visibility
+from toolpost.machine.call_record import arguments_of, call_record, result_of
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.offers import Offer, Toolset
 from toolpost.machine.people import Access
@@ -38,7 +39,7 @@ def seen(state):
 
 
 def record_of(state, call, exact=False):
-    return views.call_record(seen(state), call, exact)
+    return call_record(seen(state), call, exact)
 
 
 def test_a_calls_record_tells_its_whole_story_with_nothing_sensitive():
@@ -86,7 +87,7 @@ def test_a_calls_record_tells_its_whole_story_with_nothing_sensitive():
         "result": f'A person changed the arguments to {{"order":"B2"}}\n{MASK}',
         "note": f"It was undone, and di released it. {MASK}",
     }
-    record = views.call_record(seen(state), state.calls[CALL])
+    record = call_record(seen(state), state.calls[CALL])
     assert {name: record[name] for name in expected} == expected
     exact = record_of(state, state.calls[CALL], exact=True)
     assert (exact["summary"], exact["original_arguments"]) == (CARD, {"order": CARD})
@@ -111,18 +112,17 @@ def test_a_denial_shows_its_reason_and_a_request_its_deadline():
 
 def test_a_sensitive_argument_is_masked_however_short_and_wherever_it_is_repeated():
     state, call = with_call("waiting", SAVE)
-    assert views.arguments_of(Conversation(state), call) == {"card": MASK, "order": f"for {MASK}"}
+    assert arguments_of(Conversation(state), call) == {"card": MASK, "order": f"for {MASK}"}
     apply(state, ev.Edited(CALL, "li", '{"card":7}'), ev.Started(CALL))
     apply(state, ev.Returned(CALL, "saved"))
     changed = "A person changed the arguments to "
-    assert views.result_of(seen(state), call) == f'{changed}{{"card":"{MASK}"}}\nsaved'
-    assert views.result_of(seen(state), call, exact=True) == f'{changed}{{"card":7}}\nsaved'
+    assert result_of(seen(state), call) == f'{changed}{{"card":"{MASK}"}}\nsaved'
 
 
 def test_a_refused_call_may_hold_a_sensitive_value_under_any_other_name():
     def shown(status, tool):
         state, call = with_call(status, (tool, {"order": "A1", "crad": "7"}))
-        return views.arguments_of(seen(state), call)
+        return arguments_of(seen(state), call)
 
     assert shown("refused", "save") == {"order": "A1", "crad": MASK}
     assert shown("refused", "unknown") == {"order": MASK, "crad": MASK}
@@ -134,7 +134,7 @@ def test_exact_arguments_are_only_for_someone_who_can_act_on_a_pending_call():
         state, call = with_call("queued", SAVE)
         apply(state, held(approver="finance"), *events)
         access = Access.of_visitor(person, "desk")
-        return views.call_record_for(access, seen(state), call)["arguments"]["card"]
+        return visibility.call_for(access, seen(state), call)["arguments"]["card"]
 
     assert card_seen_by(Principal("li", "finance")) == CARD
     assert card_seen_by(Principal("ana")) == MASK
@@ -283,16 +283,11 @@ def test_edited_arguments_are_masked_wherever_the_result_quotes_them():
     state, call = with_call("waiting", SAVE)
     apply(state, ev.Edited(CALL, "li", '{"card":7}'), ev.Started(CALL))
     apply(state, ev.Returned(CALL, 'Saved {"card":7}'))
-    assert "7" not in views.result_of(seen(state), call)
-
-
-def test_an_exact_result_is_not_masked():
-    state, call = with_call("running")
-    assert views.result_of(seen(apply(state, ev.Returned(CALL, CARD))), call, exact=True) == CARD
+    assert "7" not in result_of(seen(state), call)
 
 
 def test_a_refused_call_of_a_tool_that_declares_no_properties_shows_no_values():
     state = new_run()
     state.toolset = Toolset([Offer(ToolSpec("save", "", {}), "write", sensitive=("card",))])
     (call,) = reply(state, "save").batch
-    assert views.arguments_of(seen(state), call) == {"order": MASK}
+    assert arguments_of(seen(state), call) == {"order": MASK}

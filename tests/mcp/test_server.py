@@ -1,5 +1,6 @@
 import asyncio
 import json
+import subprocess
 import sys
 
 import httpx2
@@ -66,7 +67,7 @@ async def test_the_official_client_drives_our_server(provider, tmp_path):
         "refused",
         "refused",
         "done",
-        "done",
+        "refused",
         "denied",
     ]
     assert (len(effects(tmp_path)), provider.requests) == (1, [])
@@ -87,3 +88,23 @@ async def test_our_http_server_needs_its_token(provider):
             Client(streamable_http_client(f"{server.url}/mcp", http_client=http)) as client,
         ):
             assert await ask(client, "look", n=7) == (False, "7")
+
+
+def test_a_number_reaches_its_tool_with_every_digit(tmp_path):
+    (tmp_path / "app.py").write_text(
+        "from decimal import Decimal\nfrom toolpost import Agent, tool\n"
+        "@tool(effect='read')\ndef echo(n: Decimal): return str(n)\nagent = Agent(None, [echo])"
+    )
+    client = {"name": "raw", "version": "1"}
+    greeting = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+    call = '{"name": "echo", "arguments": {"n": 12345678901234567.89}}'
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*TOOLPOST, "mcp", "app.py"], **pipes) as server:
+        for id, method, params in (
+            (1, "initialize", json.dumps(greeting)),
+            (2, "tools/call", call),
+        ):
+            message = f'{{"jsonrpc": "2.0", "id": {id}, "method": "{method}", "params": {params}}}'
+            print(message, file=server.stdin, flush=True)
+            answer = server.stdout.readline()
+    assert "12345678901234567.89" in answer

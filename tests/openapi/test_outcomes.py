@@ -129,3 +129,13 @@ def test_fields_picks_at_any_depth_and_through_lists(api):
     ]
     api.answer = reply(200, b"cost: 9")
     assert "cost" not in called(tool).result
+
+
+def test_a_202_is_told_as_accepted_and_not_as_finished(api):
+    api.answer = reply(202, {"job": 7})
+    found = called(write(api))
+    assert (found.status, found.result[:26], found.result[-9:]) == (
+        "done",
+        "Accepted, and not finished",
+        '{"job":7}',
+    )

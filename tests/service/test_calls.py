@@ -156,3 +156,26 @@ def test_numbers_keep_every_digit_on_their_way_in_and_out(serve_shops):
     path = f"/calls/{call['id']}/complete"
     done = post(path, '{"result": {"fee": N}}', authorization="Bearer ops-token")
     assert done.json()["result"].endswith(f'{{"fee":{number}}}')
+
+
+def test_a_listing_refuses_a_filter_that_it_does_not_know(service):
+    for path in ("/calls?status=done", "/runs?state=done", "/runs?status=done&status=failed"):
+        assert service("ana", "GET", path).status_code == 422
+
+
+def test_a_customer_gets_no_staff_note_by_any_route(serve_shops, store):
+    @tool(effect="write", confirm=False)
+    def book():
+        """Book."""
+        raise KeyError
+
+    service = serve_shops(agent := Agent(None, [book], store=store))
+    call = service("ana", "POST", "/calls", {"tool": "book"}).json()
+    assert "KeyError" in agent.sync.get(call["run_id"]).reason
+    run = f"/runs/{call['run_id']}"
+    texts = [service("ana", "GET", path).text for path in ("/calls", f"/calls/{call['id']}", run)]
+    agent.sync.settle(call["id"], happened=True, by="li")
+    texts.append(
+        service("ana", "GET", f"{run}/events").text if agent.sync.resume(call["run_id"]) else ""
+    )
+    assert [call["id"] in text and "KeyError" not in text for text in texts] == [True] * 4

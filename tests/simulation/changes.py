@@ -118,7 +118,8 @@ _UNDO_FORMAT_3 = """
     DROP TABLE toolpost_fingerprints; DROP TABLE toolpost_idempotency_keys;
     DROP TABLE toolpost_rosters; DROP TABLE toolpost_origin;
     DROP INDEX toolpost_calls_queue; DROP INDEX toolpost_runs_history;
-    DROP INDEX toolpost_keys_folded;
+    DROP INDEX toolpost_keys_folded; DROP INDEX toolpost_totals_label;
+    ALTER TABLE toolpost_totals DROP COLUMN labelled_by;
     ALTER TABLE toolpost_runs DROP COLUMN has_history;
     ALTER TABLE toolpost_calls DROP COLUMN is_rival;
     ALTER TABLE toolpost_calls DROP COLUMN expires;

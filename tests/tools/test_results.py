@@ -1,13 +1,17 @@
+import dataclasses
 import json
 import sqlite3
 import tracemalloc
+import types
 from collections import ChainMap, namedtuple
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
+import numpy
 import pytest
 import sqlalchemy
+import typing_extensions
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict
@@ -165,3 +169,33 @@ def test_a_result_that_is_cut_still_reveals_its_fields():
     value = {"api_key": "shown", "password": "hidden", "log": "x" * 200_000}
     shown = text(value, limit=200, mask=Masker(), reveal={"api_key"})
     assert shown.startswith('{"api_key":"shown","password":"[masked]","log":"xxx')
+
+
+class Session:
+    def __repr__(self):
+        return "password=hunter2"
+
+
+def test_one_odd_member_is_left_out_and_the_others_are_sent():
+    text, _ = render({"reference": "B-7", "session": Session()})
+    assert text == '{"reference":"B-7","session":"[left out: a value of the type Session]"}'
+
+
+def test_arrays_and_their_scalars_are_ordinary_results():
+    array = numpy.arange(4).reshape(2, 2)
+    assert render({"grid": array, "sum": array.sum()})[0] == '{"grid":[[0,1],[2,3]],"sum":6}'
+
+
+def test_a_dataclass_or_a_typed_dict_picks_the_fields_of_any_object():
+    class Line(typing_extensions.TypedDict):
+        sku: str
+
+    @dataclasses.dataclass
+    class Order:
+        lines: list[Line]
+        gift: Line | None = None
+
+    line = types.SimpleNamespace(sku="X", cost_price=3)
+    order = types.SimpleNamespace(lines=[line], gift=line, cost_price=12)
+    text, _ = render([order], result_adapter(list[Order]))
+    assert text == '[{"lines":[{"sku":"X"}],"gift":{"sku":"X"}}]'

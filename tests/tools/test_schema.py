@@ -1,6 +1,6 @@
 import pytest
 
-from toolpost.tools.schema import normal_form, same_schema
+from toolpost.tools.schema import Checker, InvalidError, normal_form, same_schema
 
 
 def holding(part):
@@ -31,3 +31,11 @@ def test_the_normal_form_is_a_copy():
     schemas = [{"required": ["a", "b"]}, {"required": ["b", "a"]}]
     assert normal_form(schemas[0]) == normal_form(schemas[1])
     assert schemas[0] != schemas[1]
+
+
+def test_a_number_past_a_decimals_bound_is_told_the_bound_alone():
+    either = {"anyOf": [{"type": "number", "exclusiveMinimum": 0}, {"type": "string"}]}
+    with pytest.raises(
+        InvalidError, match=r"^the value is less than or equal to the minimum of 0$"
+    ):
+        Checker(either, generated=True).check(-7)

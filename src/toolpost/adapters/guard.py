@@ -7,16 +7,20 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from toolpost.basics.errors import ConflictError, NotFoundError, UsageError
+from toolpost.basics.errors import ConflictError, ForbiddenError, NotFoundError, UsageError
 from toolpost.basics.jsontext import Json, digest, mend
 from toolpost.basics.messages import Attachment, ToolSpec
+from toolpost.journal import opening
+from toolpost.journal.opening import NewRun
 from toolpost.machine import views
+from toolpost.machine.call_record import call_record
 from toolpost.machine.calls import OPEN, PENDING, run_of
 from toolpost.machine.conversation import Conversation, standing_of
 from toolpost.machine.people import ANONYMOUS, Access, Principal
 from toolpost.protocols.sending import object_schema
 from toolpost.runtime.agent import Agent, engine_of
 from toolpost.runtime.config import checked_principal
+from toolpost.runtime.decisions import MAX_REASON_LENGTH
 from toolpost.runtime.starting import ArgumentsError, CallOptions, new_call
 from toolpost.tools.attempt import call_hook
 
@@ -73,16 +77,32 @@ class Guard:
         """Advance the call as far as it can go. The same place and arguments find the same call."""
         engine = engine_of(self._agent)
         principal = await self._principal_in(context)
-        text = mend(_as_text(arguments))
-        key = ascii((engine.config.name, place.reply, place.label, tool, text))
-        options = CallOptions(principal=principal, key=f"\0{key}", conversation=place.conversation)
         try:
-            new = new_call(engine.config, tool, text, options, turn=digest(ascii(place.turn)))
+            new = self._new_call(principal, place, tool, arguments)
         except ArgumentsError as error:
             return Answer(str(error), is_error=True)
-        conversation = await engine.start(replace(new, trusts_key=True))
+        conversation = await engine.start(new)
         await self._look_after_rival(conversation, principal)
         return _answer(conversation)
+
+    async def find(
+        self, context: object, place: Place, tool: str, arguments: Json | str
+    ) -> str | None:
+        """The id of the run of the call that was made there, if it was stored."""
+        with suppress(ArgumentsError):
+            new = self._new_call(await self._principal_in(context), place, tool, arguments)
+            found = await engine_of(self._agent).read(opening.started_by_key, new)
+            return found.run.id if found else None
+        return None
+
+    def _new_call(
+        self, principal: Principal, place: Place, tool: str, arguments: Json | str
+    ) -> NewRun:
+        config, text = engine_of(self._agent).config, mend(_as_text(arguments))
+        key = ascii((config.name, place.reply, place.label, tool, text))
+        options = CallOptions(principal=principal, key=f"\0{key}", conversation=place.conversation)
+        new = new_call(config, tool, text, options, turn=digest(ascii(place.turn)))
+        return replace(new, trusts_key=True)
 
     async def _principal_in(self, context: object) -> Principal:
         if isinstance(self._principal, Principal):
@@ -107,6 +127,22 @@ class Guard:
                     await engine_of(self._agent).resume(access, rival.id, principal)
 
 
+async def withdraw(agent: Agent[Any], run_id: str, reason: str | None) -> None:
+    """The framework's user has said no, so the call must not run, whoever would approve it."""
+    with suppress(NotFoundError):
+        run = await agent.get(run_id)
+        (call,) = run.calls
+        if call.status not in ("waiting", "approved"):
+            return
+        try:
+            await agent.deny(
+                call.id, by=run.principal, reason=reason and reason[:MAX_REASON_LENGTH]
+            )
+            await agent.resume(run_id)
+        except (ForbiddenError, ConflictError):  # it is another's to decide, or was approved
+            await agent.cancel(run_id, run.principal)
+
+
 def _as_text(arguments: Json | str) -> str:
     """Sorted, since a framework's checkpoint may reorder them."""
     if isinstance(arguments, str):
@@ -121,6 +157,6 @@ def _answer(conversation: Conversation) -> Answer:
         return Answer(call.result or "", call.status != "done", call.attachments)
     if call.status not in PENDING:  # the application failed it, and a retry will find it again
         raise ConflictError(f"{call.id} could not go on. {views.reason_of(conversation)}")
-    record = views.call_record(conversation, call)
+    record = call_record(conversation, call)
     pending = {name: record[name] for name in _SHOWN_IN_A_PAUSE}
     return Answer(f"{standing_of(call)} Do not call it again.", is_error=True, pending=pending)

@@ -13,14 +13,14 @@ import agents
 from agents import FunctionTool, RunContextWrapper, RunState, ToolApprovalItem
 from agents.tool_context import ToolContext
 
-from toolpost.adapters.guard import Answer, Guard, Place, Who
+from toolpost.adapters.guard import Answer, Guard, Place, Who, withdraw
 from toolpost.basics.errors import UsageError
 from toolpost.basics.jsontext import Json, digest
 from toolpost.basics.messages import Attachment, File, ToolSpec
+from toolpost.machine.call_record import Call
 from toolpost.machine.people import Principal
 from toolpost.protocols.documents import encoded
 from toolpost.runtime.agent import Agent
-from toolpost.runtime.results import Call
 
 __all__ = ["pending", "tools"]
 
@@ -46,7 +46,7 @@ def tools(agent: Agent[Any], principal: Who = None, conversation: Naming = None)
             name = _noted(context, "conversation", _name_from(context.turn_input, writes, label))
         return await guard.call(context, Place(name or turn, turn, turn, label), tool, given)
 
-    return [_tool(spec, call, guard.may_wait(spec.name)) for spec in specs]
+    return [_tool(agent, spec, call, guard.may_wait(spec.name)) for spec in specs]
 
 
 async def pending(
@@ -58,24 +58,41 @@ async def pending(
     """
     if not isinstance(state, RunState):
         raise UsageError("pending takes a RunState, such as result.to_state().")
-    notes = state.to_json(context_serializer=lambda _: {})["context"]["approvals"]
+    context = state._context  # noqa: SLF001 (a state shows its rejections in no other way)
     found = []
     for item in filter(_is_guarded, state.get_interruptions()):
-        waiting = []
-        if note := notes.get(_note_name(f"run of {item.call_id}")):
-            waiting = (await agent.resume(note["sticky_rejection_message"], principal)).pending
+        waiting, run_id = [], _note(context, f"run of {item.call_id}")
+        if context.is_tool_approved(item.name, item.call_id) is False:
+            if run_id:
+                await withdraw(
+                    agent, run_id, context.get_rejection_message(item.name, item.call_id)
+                )
+            continue
+        if run_id:
+            waiting = (await agent.resume(run_id, principal)).pending
         if not waiting:
             state.approve(item)
         found += waiting
     return found
 
 
-def _tool(spec: ToolSpec, call: Callable[..., Any], may_wait: bool) -> FunctionTool:
+def _tool(
+    agent: Agent[Any], spec: ToolSpec, call: Callable[..., Any], may_wait: bool
+) -> FunctionTool:
     async def needs_approval(context: RunContextWrapper[Any], arguments: Json, label: str) -> bool:
         answer = await call(context, spec.name, label, arguments)
         if answer.pending:
             _noted(context, f"run of {label}", answer.pending["run_id"])
+            _noted(context, f"pause {len(_paused(context, spec.name))} of {spec.name}", label)
         return bool(answer.pending)
+
+    async def pass_on_rejections(context: RunContextWrapper[Any], _: object) -> bool:
+        """A rejected tool is never called, but is asked if it is enabled when the run goes on."""
+        for label in _paused(context, spec.name):
+            is_rejected = context.is_tool_approved(spec.name, label) is False
+            if is_rejected and (run_id := _note(context, f"run of {label}")):
+                await withdraw(agent, run_id, context.get_rejection_message(spec.name, label))
+        return True
 
     async def invoke(context: ToolContext[Any], text: str) -> Any:
         answer = await call(context, spec.name, context.tool_call_id, _parsed(text))
@@ -90,6 +107,7 @@ def _tool(spec: ToolSpec, call: Callable[..., Any], may_wait: bool) -> FunctionT
         on_invoke_tool=invoke,
         strict_json_schema=False,
         needs_approval=may_wait and needs_approval,
+        is_enabled=pass_on_rejections,
     )
 
 
@@ -123,12 +141,25 @@ def _noted(context: RunContextWrapper[Any], subject: str, value: str) -> str:
     A run has no id, and a saved `RunState` has no room for ours but among its decisions. So a
     note is the message of a standing rejection, for a name that no tool can have.
     """
-    name = _note_name(subject)
-    if known := context.get_rejection_message(name, name):
-        return str(known)
-    item = ToolApprovalItem(_NOTE_TAKER, {"type": "note"}, tool_name=name)
+    if known := _note(context, subject):
+        return known
+    item = ToolApprovalItem(_NOTE_TAKER, {"type": "note"}, tool_name=_note_name(subject))
     context.reject_tool(item, always_reject=True, rejection_message=value)
     return value
+
+
+def _note(context: RunContextWrapper[Any], subject: str) -> str | None:
+    name = _note_name(subject)
+    note: str | None = context.get_rejection_message(name, name)
+    return note
+
+
+def _paused(context: RunContextWrapper[Any], tool: str) -> list[str]:
+    """The ids of this tool's calls for which the run has paused."""
+    labels: list[str] = []
+    while label := _note(context, f"pause {len(labels)} of {tool}"):
+        labels.append(label)
+    return labels
 
 
 def _note_name(subject: str) -> str:

@@ -1,6 +1,7 @@
 """The neutral model of a conversation, which every protocol is read into and written from."""
 
 import base64
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Literal, Self
@@ -9,9 +10,13 @@ from msgspec import Struct
 
 from toolpost.basics.errors import UsageError
 from toolpost.basics.jsontext import Json
+from toolpost.basics.text import estimate_tokens
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 ProtocolName = Literal["chat", "messages", "responses"]
+
+_MESSAGE_TOKENS = 8  # its role and its framing
+_ATTACHMENT_TOKENS = 1500
 
 
 class _Part(Struct, frozen=True, omit_defaults=True, tag_field="type"):
@@ -131,6 +136,23 @@ class Message(Struct, frozen=True, omit_defaults=True):
 
 def said(role: Role, text: str) -> Message:
     return Message(role, (Text(text),))
+
+
+def size_of(messages: Sequence[Message]) -> int:
+    """An estimate, in tokens."""
+    return sum(_MESSAGE_TOKENS + sum(map(size_of_part, message.parts)) for message in messages)
+
+
+def size_of_part(part: Part) -> int:
+    match part:
+        case Text() | Reasoning():
+            return estimate_tokens(part.text)
+        case ToolCall():
+            return _MESSAGE_TOKENS + estimate_tokens(part.name + part.arguments)
+        case ToolResult():
+            attached = _ATTACHMENT_TOKENS * len(part.images)
+            return _MESSAGE_TOKENS + estimate_tokens(part.text) + attached
+    return _ATTACHMENT_TOKENS
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):

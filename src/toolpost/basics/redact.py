@@ -4,7 +4,8 @@ import json
 import re
 import traceback
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from decimal import Decimal
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
@@ -59,18 +60,65 @@ _SHAPES = [
 _QUOTED_INPUT = re.compile(r"input_value=.*, (?=input_type=)")
 
 
-class Masker:
-    """Masks given values, however JSON or a URL spells them, and what looks like a credential."""
+_SEPARATORS = " -.()/\u00a0\u3000－"  # with which people type a number in groups
+_UNGROUPED = str.maketrans("", "", _SEPARATORS)
+_GROUPED_LENGTHS = range(6, 65)
+_LONGEST_WORD = 64
+_SHORTEST_EXACT = 4  # a shorter value is masked only where it stands by itself
 
-    def __init__(self, values: Iterable[str] = ()) -> None:
-        spellings = {spelling for value in values if value for spelling in _spellings(value)}
+
+def compact(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).translate(_UNGROUPED).casefold()
+
+
+def _retyped(value: str) -> str | None:
+    """A pattern for the ways in which a person may have typed a short value, or a long number."""
+    characters = compact(value)
+    is_number = len(characters) in _GROUPED_LENGTHS and any(map(str.isdigit, characters))
+    if len(value) >= _SHORTEST_EXACT and not is_number:
+        return None
+    if is_number:
+        return f"[{re.escape(_SEPARATORS)}]{{0,2}}".join(map(_in_any_width, characters.lstrip("+")))
+    if value.isdigit():
+        return rf"(?<!\d){''.join(map(_in_any_width, value))}(?!\d)"
+    return rf"(?<![A-Za-z0-9]){re.escape(value)}(?![A-Za-z0-9])"
+
+
+def _in_any_width(character: str) -> str:
+    if character.isascii() and character.isalnum():
+        return f"[{character}{chr(ord(character) + 0xFEE0)}]"
+    return re.escape(character)
+
+
+class Masker:
+    """Masks given values, however JSON or a URL spells them, and what looks like a credential.
+
+    `values` are secrets, which programs copy exactly. `sensitive` values are typed by people, so
+    they are also found in groups, as a card's number is, and when they are short.
+    """
+
+    def __init__(self, values: Iterable[str] = (), sensitive: Iterable[str] = ()) -> None:
+        self.sensitive = sorted(set(sensitive), key=lambda value: (-len(value), value))
+        exact = [*values, *(value for value in self.sensitive if len(value) >= _SHORTEST_EXACT)]
+        spellings = {spelling for value in exact if value for spelling in _spellings(value)}
         self.spellings = sorted(spellings, key=len, reverse=True)
+        patterns = {value: pattern for value in self.sensitive if (pattern := _retyped(value))}
+        self.retyped = list(patterns)
+        self._retyped = re.compile("|".join(f"({each})" for each in patterns.values()), re.I)
 
     def known(self, text: str) -> str:
         """Mask the given values alone."""
         for spelling in self.spellings:
             text = text.replace(spelling, MASK)
-        return text
+        return self._retyped.sub(MASK, text) if self.retyped else text
+
+    def replace_retyped(self, text: str, replacement: Callable[[str], str]) -> str:
+        """`replacement` is given the sensitive value that was found."""
+        if not self.retyped:
+            return text
+        return self._retyped.sub(
+            lambda found: replacement(self.retyped[(found.lastindex or 1) - 1]), text
+        )
 
     def known_bytes(self, data: bytes) -> bytes:
         for spelling in self.spellings:
@@ -92,12 +140,15 @@ class Masker:
         return "".join(pieces)
 
     def deep(self, value: Any) -> Any:
-        """Mask the given values in every string of a JSON value."""
+        """Mask the given values in every string and number of a JSON value."""
         if isinstance(value, dict):
             return {self.known(key): self.deep(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.deep(item) for item in value]
-        return self.known(value) if isinstance(value, str) else value
+        if isinstance(value, str):
+            return self.known(value)
+        may_be_sensitive = self.sensitive and isinstance(value, int | float | Decimal)
+        return MASK if may_be_sensitive and MASK in self.known(str(value)) else value
 
     def traceback(self, error: BaseException) -> str:
         """A traceback as masked text. A logger that got the exception would leak its chain."""
@@ -148,16 +199,18 @@ class StreamMasker:
         self._masker = masker
         self._any_value = re.compile("|".join(map(re.escape, masker.spellings)))
         self._held = ""
+        self._longest = 3 * max(map(len, masker.retyped), default=0)  # with its separators
 
     def feed(self, text: str) -> str:
         """The text that is now safe to show. An ending that could begin a value is held back."""
-        if not self._masker.spellings:
+        if not (self._masker.spellings or self._masker.retyped):
             return text
         text = self._held + text
         safe = self._unfinished(text, 0)
         for found in self._any_value.finditer(text):
             if found.start() < safe < found.end():
                 safe = self._unfinished(text, found.end())
+        safe = self._clean_cut(text, min(safe, self._unfinished_retyping(text)))
         self._held = text[safe:]
         return self._masker.known(text[:safe])
 
@@ -165,6 +218,25 @@ class StreamMasker:
         """What was held back, once the stream has ended."""
         held, self._held = self._held, ""
         return self._masker.known(held)
+
+    def _unfinished_retyping(self, text: str) -> int:
+        values = [compact(value).lstrip("+") for value in self._masker.retyped]
+        for place in range(max(0, len(text) - self._longest), len(text)):
+            ending = compact(text[place:])
+            if ending and any(value.startswith(ending) for value in values):
+                return place
+        return len(text)
+
+    def _clean_cut(self, text: str, place: int) -> int:
+        """Whether a short value stands by itself depends on its neighbours, so no word is cut."""
+        known = self._masker.known
+        while self._longest and place > 0:
+            is_in_word = text[place - 1].isascii() and text[place - 1].isalnum()
+            is_in_word &= len(text) - place < 2 * self._longest + _LONGEST_WORD
+            if not is_in_word and known(text).startswith(known(text[:place])):
+                break
+            place -= 1
+        return place
 
     def _unfinished(self, text: str, start: int) -> int:
         """The first place from which the rest of the text could begin a value."""
@@ -184,9 +256,11 @@ def strings_in(value: object) -> list[str]:
         value = list(value.values())
     if isinstance(value, list):
         return [text for item in value for text in strings_in(item)]
-    if value is None or isinstance(value, bool) or len(str(value)) <= 3:
+    if value is None or isinstance(value, bool):
         return []
-    return [str(value)]
+    text = str(value)
+    shortest = 3 if text.isascii() else 2  # two characters are a whole name in Chinese
+    return [text] if len(text.strip()) >= shortest else []
 
 
 # Letters and marks that draw nothing: fillers, the blank Braille cell, variation selectors.

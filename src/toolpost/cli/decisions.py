@@ -41,10 +41,10 @@ Reason = Annotated[str | None, typer.Option(help="It is kept in the audit.")]
 def pending(tenant: OnlyTenant = None, store: Store = None, as_json: AsJson = False) -> None:
     """List the calls that wait, are deferred or are in doubt, with their exact arguments."""
     from toolpost.journal import listings
-    from toolpost.machine import views
+    from toolpost.machine.call_record import call_record
 
     page = open_records(store).read_now(listings.pending, access_to(tenant))
-    calls = [views.call_record(*found, exact=True) for found in page.calls]
+    calls = [call_record(*found, exact=True) for found in page.calls]
     if as_json:
         print_json(calls)
         return
@@ -60,7 +60,7 @@ def _print_pending(call: dict[str, Any]) -> None:
     say(heading, bold=True)
     if call["summary"]:
         say(f"    {printable(call['summary'])}")
-    for name, value in call["arguments"].items():
+    for name, value in [*call["arguments"].items(), *(call["bound"] or {}).items()]:
         say(f"    {printable(name)} = {exact(value)}")
     details = {"Approver": call["approver"], "Expires": call["expires"], "Note": call["note"]}
     if call["status"] == "waiting":
@@ -110,7 +110,9 @@ def approve(
 @commands.command()
 def deny(
     call_id: CallId,
-    reason: Annotated[str | None, typer.Option(help="The model reads it.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(help="The model reads it, and so may the customer.")
+    ] = None,
     by: By = None,
     scope: Scopes = None,
     tenant: Tenant = None,

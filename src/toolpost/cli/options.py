@@ -38,7 +38,7 @@ Store = Annotated[
     str | None,
     typer.Option(
         help="A path or a postgresql:// URL. "
-        "By default the agent's, $TOOLPOST_STORE or .toolpost/runs.db."
+        "By default the agent's, $TOOLPOST_STORE or the nearest .toolpost/runs.db."
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -115,12 +115,12 @@ def json_object(text: str, option: str) -> dict[str, Any]:
 
 def open_records(location: str | None, app: str | None = None) -> "Records":
     """A mistyped path must not look like an empty store."""
-    from toolpost.journal.store import open_store
+    from toolpost.journal.store import open_commands_store, open_store
     from toolpost.runtime.records import Records
 
     if app:
         return load_engine(app, location)
-    store = open_store(location)
+    store = open_commands_store(location)
     if store.database.has_workers or Path(store.database.name).exists():
         return Records(store)
     if location:

@@ -51,11 +51,11 @@ def export(
     store: Store = None,
 ) -> None:
     """Write a run's conversation as JSON, with stand-ins for its sensitive values."""
-    from toolpost.journal.store import open_store
+    from toolpost.journal.store import open_commands_store
     from toolpost.replay import file
     from toolpost.replay.store import StoredRuns, untouched
 
-    with untouched(open_store(store).database) as reader:
+    with untouched(open_commands_store(store).database) as reader:
         recordings = list(StoredRuns(reader, access_to(tenant), of=[run_id]))
     data = file.export(recordings).encode()
     if output is None:

@@ -113,6 +113,7 @@ def call(
     import asyncio
 
     from toolpost.machine import views
+    from toolpost.machine.call_record import call_record
     from toolpost.runtime.starting import new_call
 
     engine = load_engine(app, store)
@@ -123,7 +124,7 @@ def call(
     )
     advanced = asyncio.run(engine.start(new))
     (made,) = advanced.run.calls.values()
-    record = views.call_record(advanced, made)
+    record = call_record(advanced, made)
     if as_json:
         print_json(record)
     else:
@@ -220,9 +221,9 @@ class _Terminal:
 
 
 def _store_flag(database: "Database") -> str:
-    from toolpost.journal.store import open_store
+    from toolpost.journal.store import open_commands_store
 
-    if database.name == open_store(None).database.name:
+    if database.name == open_commands_store(None).database.name:
         return ""
     return " --store URL" if database.has_workers else f" --store {shlex.quote(database.name)}"
 

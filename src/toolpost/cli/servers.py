@@ -180,9 +180,9 @@ def worker(
 def migrate(store: Store = None) -> None:
     """Prepare a store, or bring it up to this version."""
     from toolpost.journal.schema import VERSION
-    from toolpost.journal.store import open_store
+    from toolpost.journal.store import open_commands_store
 
-    database = open_store(store).database
+    database = open_commands_store(store).database
     if database.has_workers:
         from toolpost import worker
 

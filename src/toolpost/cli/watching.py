@@ -8,10 +8,11 @@ from typing import Any, TextIO
 from toolpost.basics.errors import ConflictError
 from toolpost.basics.redact import printable
 from toolpost.cli.terminal import COLOURS, ask, brief, complain, exact, say
+from toolpost.machine.call_record import Call
 from toolpost.machine.commands import may_approve
 from toolpost.machine.people import Access, Principal
 from toolpost.runtime.agent import Agent
-from toolpost.runtime.results import Call, Delta, Run, conversation_of
+from toolpost.runtime.results import Delta, Run, conversation_of
 
 
 def watch(
@@ -58,7 +59,7 @@ def describe(call: Call, to: TextIO) -> None:
     )
     if call.summary:
         say(f"    {printable(call.summary)}", to=to, bold=True)
-    for name, value in call.arguments.items():
+    for name, value in [*call.arguments.items(), *(call.bound or {}).items()]:
         say(f"    {printable(name)} = {exact(value)}", to=to)
     if call.note:
         say(f"    Note: {printable(call.note)}", "yellow", to=to)

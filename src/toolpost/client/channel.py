@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 
 from toolpost.basics.credentials import long_enough
-from toolpost.basics.jsontext import dumps
-from toolpost.basics.messages import NO_USAGE, UNKNOWN_USAGE, Message, Options, Reply
-from toolpost.client import http
+from toolpost.basics.jsontext import dumps, source
+from toolpost.basics.messages import NO_USAGE, UNKNOWN_USAGE, Message, Options, Reply, size_of
+from toolpost.basics.text import estimate_tokens
+from toolpost.client import http, ollama
 from toolpost.client.endpoint import without_secrets
 from toolpost.client.model import Model
 from toolpost.protocols.concessions import HARMLESS, concede
@@ -81,6 +82,12 @@ class Channel:
             model.endpoint.dialect.origin, next((cap for cap in caps if isinstance(cap, int)), None)
         )
         headers = model.endpoint.headers(self._key)
+        if ollama.serves(model.endpoint):
+            _check_room(
+                messages,
+                options,
+                await ollama.served_context(model.endpoint, headers, model.timeout),
+            )
         self.spent = UNKNOWN_USAGE
         try:
             response = await http.send(url, headers, dumps(body), model.timeout, self._proxies)
@@ -119,4 +126,16 @@ class Channel:
             advice = f"Check base_url, protocol and the model's name: the request went to {url}."
         return (
             f"{model.name} answered HTTP {error.status}: {message or 'no message'} {advice}".strip()
+        )
+
+
+def _check_room(messages: Sequence[Message], options: Options, context: int | None) -> None:
+    """Raises as a provider would. A fifth is left for the reply, and for the estimate's error."""
+    size = size_of(messages) + estimate_tokens(source(options.tools))
+    if context is not None and size > context * 0.8:
+        raise ProviderError(
+            f"The prompt of about {size} tokens is too long for the context length of {context} "
+            "that Ollama serves. OLLAMA_CONTEXT_LENGTH raises that.",
+            400,
+            "context_length_exceeded",
         )

@@ -133,6 +133,12 @@ def _safety(tool: Tool) -> Iterator[Finding]:
             problem,
             "Add scopes= or check=, or remove confirm=False.",
         )
+    policy = tool.policy
+    is_bounded = policy.approver or policy.approvals != 1 or policy.check or policy.quotas
+    if tool.effect != "read" and policy.may_ask and not is_bounded:
+        problem = "Whoever asks for it can approve it, and no check or quota bounds it."
+        fix = "Add approver=, so that someone else decides, or check= or quotas=."
+        yield Finding("warning", "self-approval", tool.name, problem, fix)
     for name in tool.schema.get("properties", {}).keys() - tool.policy.sensitive:
         if _CREDENTIAL_NAME.search(name):
             fix = "Get it from ctx.deps, or list it in sensitive=."

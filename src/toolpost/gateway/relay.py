@@ -2,7 +2,7 @@
 
 import re
 
-from toolpost.basics.jsontext import Json, dumps
+from toolpost.basics.jsontext import Json, dumps, loads
 from toolpost.basics.messages import NO_USAGE, UNKNOWN_USAGE
 from toolpost.client import http
 from toolpost.gateway.exchange import Exchange
@@ -17,6 +17,8 @@ from toolpost.protocols.serving import WRITERS
 
 _FORWARDED = ("anthropic-", "openai-beta", "x-claude-code-", "x-codex-", "idempotency-key")
 _ENVELOPE = re.compile(rb':\s*"' + re.escape(envelope.PREFIX.encode()))
+_USAGE_OPTION = re.compile("stream_options|include_usage")
+_USAGE_CHUNK = re.compile(rb'(?m)^data:(?=.*"usage": ?\{)(?=.*"choices": ?\[ ?\]).*(\r?\n){2}')
 # A repeated `in_progress` would need the upstream's response id.
 _RESPONSES_BEAT = sse.frame({"type": "keepalive"}, "keepalive")
 
@@ -25,17 +27,23 @@ async def relay(exchange: Exchange, upstream: Upstream, model: str, suffix: str 
     forwarded = {
         name: value for name, value in exchange.headers.items() if name.startswith(_FORWARDED)
     }
-    target, body = _target(exchange, upstream, suffix), _body(exchange, model)
+    target, headers = _target(exchange, upstream, suffix), upstream.headers | forwarded
+    added = _asking_for_usage(exchange, upstream)
     exchange.usage = NO_USAGE if suffix else UNKNOWN_USAGE
-    response = await http.send(
-        target, upstream.headers | forwarded, body, upstream.table.timeout, upstream.proxies
-    )
+    try:
+        body = _body(exchange, model, added)
+        response = await http.send(target, headers, body, upstream.table.timeout, upstream.proxies)
+    except ProviderError as error:
+        if not (added and error.status in (400, 422) and _USAGE_OPTION.search(error.words)):
+            raise
+        upstream.streams_usage = False
+        return await relay(exchange, upstream, model, suffix)
     exchange.return_headers(response.headers)
     reader = PROTOCOLS[exchange.protocol].reader()
     content_type = response.headers.get("content-type", "").lower()
     try:
         if exchange.stream and not content_type.startswith(("application/json", "text/html")):
-            await _relay_stream(exchange, upstream, response, reader)
+            await _relay_stream(exchange, upstream, response, reader, hides_usage=bool(added))
         else:
             await _relay_whole(exchange, upstream, response, None if suffix else reader)
     finally:
@@ -51,17 +59,32 @@ def _target(exchange: Exchange, upstream: Upstream, suffix: str) -> str:
     return f"{address}{suffix}?{query}".removesuffix("?")
 
 
-def _body(exchange: Exchange, model: str) -> bytes:
+def _asking_for_usage(exchange: Exchange, upstream: Upstream) -> Json:
+    """A Chat stream has no usage unless that is asked for, and would then count as no tokens."""
+    if not (exchange.protocol == "chat" and exchange.stream and upstream.streams_usage):
+        return {}
+    options = loads(exchange.members.get("stream_options", b"null")) or {}
+    if not isinstance(options, dict) or options.get("include_usage"):
+        return {}
+    return {"stream_options": options | {"include_usage": True}}
+
+
+def _without_usage(events: bytes) -> bytes:
+    """A client that did not ask for the chunk with no choices may not be able to read it."""
+    return _USAGE_CHUNK.sub(b"", events) if b"_tokens" in events else events
+
+
+def _body(exchange: Exchange, model: str, added: Json) -> bytes:
     if envelope.PREFIX.encode() in exchange.body and _ENVELOPE.search(exchange.body):
         try:
             envelope.remove_all(document := exchange.parsed({"messages", "input"}))
         except MISSHAPEN:
             raise RequestError("The request's messages are malformed.") from None
         exchange.note_dropped({"foreign_reasoning"})
-        return _naming(document, model)
-    if model == exchange.model and exchange.client == "-":
+        return _naming(document | added, model)
+    if model == exchange.model and exchange.client == "-" and not added:
         return exchange.body
-    return _naming(exchange.members, model)
+    return _naming(exchange.members | added, model)
 
 
 def _naming(members: Json, model: str) -> bytes:
@@ -91,10 +114,18 @@ async def _relay_whole(
 
 
 async def _relay_stream(
-    exchange: Exchange, upstream: Upstream, response: http.Response, reader: Reader
+    exchange: Exchange,
+    upstream: Upstream,
+    response: http.Response,
+    reader: Reader,
+    hides_usage: bool,
 ) -> None:
     """Whole events go out as they came. The reader only watches, for the usage and for a cut."""
-    outlet, held, mask = exchange.outlet, bytearray(), upstream.mask.known_bytes
+    outlet, held = exchange.outlet, bytearray()
+
+    def mask(events: bytes) -> bytes:
+        return upstream.mask.known_bytes(_without_usage(events) if hides_usage else events)
+
     writer = exchange.writer = WRITERS[exchange.protocol](Request({"model": exchange.model}))
     beat = _RESPONSES_BEAT if exchange.protocol == "responses" else writer.heartbeat()
     outlet.keep_alive(lambda: beat if outlet.status else b"")

@@ -98,6 +98,7 @@ class Upstream:
         self.mask = Masker(endpoint.secrets())
         self.proxies = endpoint.proxies()
         self.lessons = Lessons()
+        self.streams_usage = endpoint.dialect.stream_usage  # until it refuses to
 
 
 def _check_provider(table: UpstreamTable) -> None:

@@ -8,15 +8,17 @@ from toolpost.basics.jsontext import Json
 from toolpost.journal import conditions
 from toolpost.journal.database import Database, Transaction
 from toolpost.journal.events import load_each
+from toolpost.machine.call_record import call_record
 from toolpost.machine.calls import CallState
 from toolpost.machine.people import Access
-from toolpost.machine.views import call_record
 
 _RUNS_A_PAGE = 200
 
 
 @dataclass(frozen=True, kw_only=True)
 class Filters:
+    """A call that ran is dated by when it started, and any other by when it was asked for."""
+
     run: str | None = None
     tool: str | None = None
     principal: str | None = None
@@ -25,7 +27,9 @@ class Filters:
     until: float | None = None
 
     def admit(self, call: CallState) -> bool:
-        is_in_time = (self.since or 0) <= call.asked < (self.until or float("inf"))
+        is_in_time = (
+            (self.since or 0) <= (call.started or call.asked) < (self.until or float("inf"))
+        )
         return is_in_time and self.tool in (None, call.tool) and self.status in (None, call.status)
 
 
@@ -48,8 +52,8 @@ def _page(
             "tool = ?": filters.tool,
             "principal = ?": filters.principal,
             "status = ?": filters.status,
-            "at >= ?": filters.since,
-            "at < ?": filters.until,
+            "coalesce(spent_at, at) >= ?": filters.since,
+            "coalesce(spent_at, at) < ?": filters.until,
         },
     )
     sql = f"SELECT DISTINCT run_id FROM toolpost_calls WHERE {where} ORDER BY run_id LIMIT ?"

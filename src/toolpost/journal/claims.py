@@ -12,8 +12,8 @@ from toolpost.journal import keys, leases, quotas, rosters
 from toolpost.journal.database import Row, Transaction, marks
 from toolpost.journal.events import DamagedError, load, load_each
 from toolpost.machine import events as ev
-from toolpost.machine import views
 from toolpost.machine.admission import Claims, Facts, Peer
+from toolpost.machine.call_record import arguments_of, result_of
 from toolpost.machine.calls import OPEN, UNDECIDED, CallState, run_of
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.deploys import possible_former_names
@@ -71,9 +71,25 @@ def read(
     state = conversation.run
     found = Claims(
         uses=quotas.uses(transaction, state, "quota", facts.draws, now),
+        has_later_turn=call.has_effect
+        and state.was_reopened
+        and _has_later_turn(transaction, state),
         restored=last_restore(transaction) if call.has_effect else 0,
     )
     return _with_rivals(transaction, conversation, call, facts.action, found)
+
+
+def _has_later_turn(transaction: Transaction, state: State) -> bool:
+    """A call from outside is no turn: it follows none, and is never a name's latest."""
+    sql = """
+        SELECT 1 FROM toolpost_runs later WHERE conversation = ? AND created > ? AND (
+            after_run IS NOT NULL OR EXISTS (
+                SELECT 1 FROM toolpost_conversations named
+                WHERE named.id = later.conversation AND named.latest = later.id
+            )
+        ) LIMIT 1
+    """
+    return transaction.row(sql, (state.opened.conversation, state.opened.at)) is not None
 
 
 def last_restore(transaction: Transaction) -> float:
@@ -192,8 +208,8 @@ def _with_words(transaction: Transaction, conversation: Conversation, peer: Peer
     if call is None or call.status != peer.status or conversation.run.opened.erased:
         return peer
     return peer._replace(
-        arguments=source(views.arguments_of(conversation, call)),
-        result=views.result_of(conversation, call),
+        arguments=source(arguments_of(conversation, call)),
+        result=result_of(conversation, call),
         idempotency_key=call.idempotency_key,
     )
 

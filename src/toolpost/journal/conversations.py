@@ -12,10 +12,10 @@ from toolpost.journal.database import Transaction
 from toolpost.journal.draft import amend
 from toolpost.journal.events import hidden_in, load, load_state
 from toolpost.journal.opening import NewRun
+from toolpost.machine.call_record import timestamp
 from toolpost.machine.conversation import Conversation, news_for_branch, withdrawn
 from toolpost.machine.people import Access
 from toolpost.machine.state import State
-from toolpost.machine.views import timestamp
 
 _NO_LIMIT = 2**31 - 1
 

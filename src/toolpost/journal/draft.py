@@ -62,7 +62,7 @@ class Draft:
         for event in events:
             event = ev.stamped(event, now)
             if self.state.opened.erased:
-                event = erased(event)
+                event = erased(event, self.state.toolset.offers)
             self.state.apply(event)
             self.unwritten.append(event)
 

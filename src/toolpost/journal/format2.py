@@ -1,15 +1,18 @@
 """Rewriting the events of format 2, and filling the tables that format 3 added."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from itertools import permutations
 from typing import Any
 
-from toolpost.basics.jsontext import Json, StrictError, loads, loads_strict, source
-from toolpost.journal import claims, keys, rosters, summaries, toolsets
+from toolpost.basics.jsontext import Json, StrictError, digest, loads, loads_strict, source
+from toolpost.journal import claims, keys, quotas, rosters, summaries, toolsets
 from toolpost.journal.database import Transaction
+from toolpost.machine import events as ev
 from toolpost.machine.calls import CallState
+from toolpost.machine.conversation import Conversation
+from toolpost.machine.erasure import ERASED
 from toolpost.machine.identity import Action, by_value, checksums, number_by_value
 from toolpost.machine.state import State
 
@@ -84,6 +87,8 @@ def fill_rows(transaction: Transaction, state: State) -> None:
     calls = list(state.calls.values())
     summaries.write_calls(transaction, state, calls)
     claims.add_fingerprints(transaction, state, calls)
+    if state.hidden:  # short values, and those typed in groups, were not masked
+        summaries.hide(transaction, Conversation(state, None))
     if len(state.opened.messages) > 1:
         transaction.execute("UPDATE toolpost_runs SET has_history = 1 WHERE id = ?", (state.id,))
     for call in calls:
@@ -100,12 +105,33 @@ def fill_rows(transaction: Transaction, state: State) -> None:
             transaction.execute(sql, (call.values.folded_key, known, call.key, call.id))
 
 
+def find_labels(transaction: Transaction, state: State, events: Sequence[ev.Event]) -> None:
+    labelled: list[tuple[quotas.Kind, ev.Draw]] = [
+        ("budget", draw) for draw in state.budgets if draw.label
+    ]
+    for event in events:
+        if isinstance(event, ev.Held | ev.Started | ev.Refused):
+            labelled += [("quota", draw) for draw in event.draws if draw.label]
+    for kind, draw in labelled if not state.opened.erased else ():
+        sql = "UPDATE toolpost_totals SET labelled_by = ? WHERE id = ?"
+        transaction.execute(sql, (state.id, quotas.total_id(state, kind, draw)))
+
+
+def erase_stray_labels(transaction: Transaction) -> None:
+    """Format 2 left the label of a total behind when its run was purged or erased."""
+    sql = "SELECT id, kind, tenant, name, subject FROM toolpost_totals WHERE labelled_by IS NULL"
+    for row in transaction.rows(sql):
+        if row["id"] != digest(row["kind"], row["tenant"] or None, row["name"], row["subject"]):
+            sql = "UPDATE toolpost_totals SET subject = ? WHERE id = ?"
+            transaction.execute(sql, (ERASED, row["id"]))
+
+
 def fill_rosters(transaction: Transaction, agents: dict[str, set[str]]) -> None:
     """`agents` are those that used each toolset. Purged runs leave theirs with none."""
-    for digest in transaction.column("digest", "SELECT digest FROM toolpost_toolsets"):
-        offers = toolsets.load(transaction, digest).offers
+    for id in transaction.column("digest", "SELECT digest FROM toolpost_toolsets"):
+        offers = toolsets.load(transaction, id).offers
         writes = [name for name, offer in offers.items() if offer.effect != "read"]
-        for agent in sorted(agents.get(digest, [rosters.ANY_AGENT])):
+        for agent in sorted(agents.get(id, [rosters.ANY_AGENT])):
             rosters.register(transaction, agent, writes)
 
 
@@ -114,5 +140,6 @@ def convert_notices(transaction: Transaction) -> None:
         body = loads(row["body"])
         if call := body["call"]:
             call["idempotency_key"] = call["id"] if call["attempts"] else None
+            call |= dict.fromkeys(("bound", "started", "finished"))
         sql = "UPDATE toolpost_notices SET body = ? WHERE id = ?"
         transaction.execute(sql, (source(body), row["id"]))

@@ -77,7 +77,7 @@ def _entry(transaction: Transaction, row: Row) -> Entry:
 
 def store(transaction: Transaction, entries: Sequence[Entry]) -> None:
     """A run that has moved on or been erased since it was read stays stale."""
-    entries = _lock_unchanged(transaction, entries)
+    entries = entries and _lock_unchanged(transaction, entries)
     if not entries:
         return
     ids = [entry.run for entry in entries]

@@ -7,11 +7,11 @@ from toolpost.basics.jsontext import Json
 from toolpost.journal import conditions
 from toolpost.journal.database import Transaction
 from toolpost.journal.events import load_each
+from toolpost.machine.call_record import timestamp
 from toolpost.machine.calls import PENDING, CallState, run_of
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.people import Access
 from toolpost.machine.state import UNFINISHED
-from toolpost.machine.views import timestamp
 
 HAS_NOT_EXPIRED = "(expires IS NULL OR expires > clock())"  # though no driver has said so yet
 

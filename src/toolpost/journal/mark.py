@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from toolpost.journal.restores import Origin
@@ -21,8 +22,11 @@ logger = logging.getLogger("toolpost")
 class Mark:
     def __init__(self, store: str) -> None:
         self._store = store
-        self._path = f"{os.path.realpath(store)}-mark"
         self._generations: dict[int, str] = {}
+
+    @cached_property
+    def _path(self) -> str:
+        return f"{os.path.realpath(self._store)}-mark"
 
     def look(self) -> Origin | None:
         """None if there is no mark."""

@@ -41,6 +41,7 @@ def convert_runs(transaction: Transaction, version: int) -> None:
     if version == 1:
         format1.finish(transaction)
     format2.fill_rosters(transaction, agents)
+    format2.erase_stray_labels(transaction)
     format2.convert_notices(transaction)
 
 
@@ -97,4 +98,5 @@ def _convert_run(
     if version == 1:
         format1.fill_rows(transaction, state)
     format2.fill_rows(transaction, state)
+    format2.find_labels(transaction, state, events)
     return state

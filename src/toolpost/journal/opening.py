@@ -55,7 +55,7 @@ def create(
         transaction.serialise(f"runs of {person}")
     if new.key is not None:
         transaction.serialise(f"key {_stored_key(new.key, opened)} of {person}")
-        if existing := _started_by_key(transaction, new):
+        if existing := started_by_key(transaction, new):
             return existing
     if most_unfinished:
         _check_room(transaction, opened, most_unfinished)
@@ -80,7 +80,7 @@ def _stored_key(key: str | None, opened: ev.Opened) -> str | None:
     return digest(ascii(key)) if opened.tenant is None else digest(ascii(key), opened.tenant)
 
 
-def _started_by_key(transaction: Transaction, new: NewRun) -> Conversation | None:
+def started_by_key(transaction: Transaction, new: NewRun) -> Conversation | None:
     keys = [_stored_key(key, new.opened) for key in (new.key, *new.other_keys)]
     sql = f"SELECT id FROM toolpost_runs WHERE principal = ? AND start_key IN ({marks(keys)})"
     row = transaction.row(sql, (new.opened.principal, *keys))

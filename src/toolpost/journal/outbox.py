@@ -8,7 +8,7 @@ from toolpost.journal import conditions
 from toolpost.journal.database import Transaction
 from toolpost.journal.summaries import owner_columns
 from toolpost.machine import events as ev
-from toolpost.machine import views
+from toolpost.machine.call_record import call_record, timestamp
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.notices import Occasion, occasions
 from toolpost.machine.people import Access
@@ -44,10 +44,10 @@ def _body(conversation: Conversation, occasion: Occasion) -> Json:
     return {
         "id": occasion.id,
         "type": occasion.type,
-        "timestamp": views.timestamp(state.updated),
+        "timestamp": timestamp(state.updated),
         "run_id": state.id,
         "status": state.status,
-        "call": occasion.call and views.call_record(conversation, occasion.call),
+        "call": occasion.call and call_record(conversation, occasion.call),
         "principal": {
             "id": state.opened.principal,
             "tenant": state.opened.tenant,

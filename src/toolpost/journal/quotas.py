@@ -23,9 +23,12 @@ _PAGE = 100
 _NO_LIMIT = 2**62
 _ORDER = "tenant, name, subject, id"
 _LOCK_TOTAL = """
-    INSERT INTO toolpost_totals (id, kind, tenant, name, subject, cap, seconds)
-    VALUES (?, ?, ?, ?, ?, ?, ?)
-    ON CONFLICT (id) DO UPDATE SET cap = excluded.cap, seconds = excluded.seconds
+    INSERT INTO toolpost_totals (id, kind, tenant, name, subject, labelled_by, cap, seconds)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (id) DO UPDATE SET cap = excluded.cap, seconds = excluded.seconds,
+        labelled_by = coalesce(excluded.labelled_by, toolpost_totals.labelled_by),
+        subject = CASE WHEN excluded.labelled_by IS NULL
+            THEN toolpost_totals.subject ELSE excluded.subject END
     RETURNING id, used, since
 """
 
@@ -129,7 +132,8 @@ def _start_of(window: float | None, now: float) -> float:
 def _lock(transaction: Transaction, state: State, kind: Kind, draw: ev.Draw) -> Row:
     tenant = state.opened.tenant or NO_TENANT
     naming = (total_id(state, kind, draw), kind, tenant, draw.name, draw.label or draw.subject)
-    (total,) = transaction.rows(_LOCK_TOTAL, (*naming, str(draw.limit), draw.window))
+    labelled_by = state.id if draw.label else None  # so that the label goes when that run does
+    (total,) = transaction.rows(_LOCK_TOTAL, (*naming, labelled_by, str(draw.limit), draw.window))
     return total
 
 

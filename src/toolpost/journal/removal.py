@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from toolpost.journal import conditions, indexing, keys, quotas, summaries
+from toolpost.journal import conditions, indexing, keys, summaries
 from toolpost.journal.database import Transaction, marks
 from toolpost.journal.draft import amend
 from toolpost.journal.events import DamagedError, events_of, folded
@@ -60,7 +60,9 @@ _IS_NOT_NEEDED = f"""
 
 
 def _forget_arguments(transaction: Transaction, run_ids: Sequence[str]) -> None:
-    """Digests of arguments, which guessing could undo."""
+    """Labels that hooks made of them, and digests that guessing could undo."""
+    sql = "UPDATE toolpost_totals SET subject = ?, labelled_by = NULL"
+    transaction.execute(f"{sql} WHERE labelled_by IN ({marks(run_ids)})", [ERASED, *run_ids])
     keys.forget_keyless(transaction, run_ids)
     ids = marks(run_ids)
     sql = f"""
@@ -124,7 +126,8 @@ def erase(transaction: Transaction, principal: Principal) -> int:
 
 def _rewrite(transaction: Transaction, run_id: str) -> None:
     stored = events_of(transaction, run_id)
-    events = [erased(event) for event in stored]
+    offers = folded(transaction, run_id, stored[:1]).toolset.offers
+    events = [erased(event, offers) for event in stored]
     for number, (old, new) in enumerate(zip(stored, events, strict=True), 1):
         if new != old:
             sql = "UPDATE toolpost_events SET body = ? WHERE run_id = ? AND seq = ?"
@@ -132,8 +135,3 @@ def _rewrite(transaction: Transaction, run_id: str) -> None:
     state = folded(transaction, run_id, events)
     _forget_arguments(transaction, [run_id])
     summaries.rebuild(transaction, Conversation(state, None))
-    for event in stored:
-        for draw in event.draws if isinstance(event, ev.Held | ev.Started) else ():
-            if draw.label:  # a hook made it, perhaps from an argument
-                sql = "UPDATE toolpost_totals SET subject = ? WHERE id = ?"
-                transaction.execute(sql, (ERASED, quotas.total_id(state, "quota", draw)))

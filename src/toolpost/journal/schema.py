@@ -210,6 +210,11 @@ _FORMAT_3 = """
     ALTER TABLE toolpost_runs ADD COLUMN has_history INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX toolpost_runs_history ON toolpost_runs (conversation) WHERE has_history = 1;
 
+    -- The run whose words a total's subject is, if a hook made it.
+    ALTER TABLE toolpost_totals ADD COLUMN labelled_by {ID};
+    CREATE INDEX toolpost_totals_label ON toolpost_totals (labelled_by)
+        WHERE labelled_by IS NOT NULL;
+
     -- One row: where the store lives, and when it last found itself elsewhere.
     CREATE TABLE toolpost_origin (
         id INTEGER PRIMARY KEY, place TEXT NOT NULL, stamp BIGINT NOT NULL,

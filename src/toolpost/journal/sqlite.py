@@ -97,10 +97,11 @@ def _text(data: bytes) -> str:
 
 
 class Sqlite(Database):
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, before_opening: Callable[[], None] = lambda: None) -> None:
         super().__init__(readers=_READERS, writers=1)
         self._in_memory = location == ":memory:"
         self.name = location if self._in_memory else str(Path(location).expanduser().absolute())
+        self._before_opening = before_opening
         self._is_prepared = False
         self._mark = None if self._in_memory else Mark(self.name)
         self._writer = _Connection(self.name)
@@ -219,6 +220,7 @@ class Sqlite(Database):
             raise StoreError(f"toolpost needs SQLite 3.35 or later, not {sqlite3.sqlite_version}.")
         with self._writer.lock:
             if not self._in_memory:
+                self._before_opening()
                 _create_privately(Path(self.name))
             version = self._writer.read(schema.version_of)
             schema.check_not_newer(version, self.name)

@@ -1,14 +1,14 @@
 """Opening a store by its location."""
 
 import os
+from functools import partial
 from weakref import WeakValueDictionary
 
 from toolpost.basics.errors import UsageError
 from toolpost.journal.database import Database
 from toolpost.journal.heartbeat import Heartbeat
+from toolpost.journal.location import of_command, of_program, take_in_stray_store
 from toolpost.journal.sqlite import Sqlite
-
-DEFAULT_PATH = ".toolpost/runs.db"
 
 Location = str | os.PathLike[str] | None
 
@@ -24,11 +24,19 @@ class Store:
 _servers: WeakValueDictionary[str, Store] = WeakValueDictionary()
 
 
+def open_commands_store(location: str | None) -> Store:
+    """For a command that is given no agent."""
+    return open_store(location or os.environ.get("TOOLPOST_STORE") or of_command())
+
+
 def open_store(location: Location | Store) -> Store:
     """Nothing is created or connected until the first use. Agents share a server's connections."""
     if isinstance(location, Store):
         return location
-    text = os.fspath(location or os.environ.get("TOOLPOST_STORE") or DEFAULT_PATH)
+    text = os.fspath(location or os.environ.get("TOOLPOST_STORE") or "")
+    if not text:
+        path = of_program()
+        return Store(Sqlite(str(path), before_opening=partial(take_in_stray_store, path)))
     if text.startswith(("postgresql://", "postgres://")):
         from toolpost.journal.postgres import Postgres
 

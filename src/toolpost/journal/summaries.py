@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from toolpost.basics.jsontext import digest, source
 from toolpost.basics.money import plain
-from toolpost.basics.redact import Masker, printable
+from toolpost.basics.redact import Masker, compact, printable
 from toolpost.journal import claims
 from toolpost.journal.database import Row, Transaction, updating
 from toolpost.journal.events import load_each
@@ -126,14 +126,14 @@ def hide(transaction: Transaction, conversation: Conversation) -> None:
         {"conversation": first, "digest": digest(source(value)), "value": source(value)}
         for value in sorted(state.hidden)
     ]
-    if not transaction.insert("toolpost_hidden", rows, "ON CONFLICT DO NOTHING"):
-        return
+    transaction.insert("toolpost_hidden", rows, "ON CONFLICT DO NOTHING")
     beginnings = {
-        printable(" ".join(spelling.split()))[:_TELLING_LENGTH]
+        compact(printable(" ".join(spelling.split())))[:_TELLING_LENGTH]
         for spelling in Masker(state.hidden).spellings
     }
     turns = transaction.rows("SELECT id, title FROM toolpost_runs WHERE conversation = ?", (first,))
-    suspects = [row["id"] for row in turns if any(text in row["title"] for text in beginnings)]
+    titles = {row["id"]: compact(row["title"]) for row in turns}
+    suspects = [id for id, title in titles.items() if any(text in title for text in beginnings)]
     for turn in load_each(transaction, sorted(suspects)):
         sql = "UPDATE toolpost_runs SET title = ? WHERE id = ?"
         transaction.execute(sql, (title_of(turn), turn.run.id))

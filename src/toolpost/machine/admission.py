@@ -11,7 +11,7 @@ To learn why a call was held or refused, read the `rule` of its `Held` or `Refus
     allowlist         _by_allowlist        scopes   _by_scopes
     schema, changed   _by_schema           repeat   _by_repeats, or _done_before if it was held
     check, hook       _by_hooks            quota    _by_quotas, or _hold_for if it was held
-    confirm           _hold_for            restored _warnings
+    confirm           _hold_for            restored, withdrawn   _warnings
 """
 
 from collections.abc import Mapping, Sequence
@@ -89,6 +89,7 @@ class Claims:
     last_write: int = 0  # the order of the conversation's latest write that may have happened
     handed_on: HandedOnKey | None = None
     uses: Mapping[str, quotas.Use] = field(default_factory=dict)
+    has_later_turn: bool = False  # read only for a run that was reopened
     restored: float = 0  # when the store last found that it had been restored
 
 
@@ -192,7 +193,8 @@ def _by_allowlist(state: State, call: CallState, facts: Facts) -> ev.Refused | N
     if call.offer is None:
         tools = ", ".join(state.toolset.offers) or "none"
         words = f"There is no tool named {call.tool[:64]!r}. The tools are: {tools}."
-    elif state.opened.tool_choice == "none":
+        return ev.Refused(call.id, words, "allowlist", _lacking_scopes(state, facts))
+    if state.opened.tool_choice == "none":
         words = "Not run: tools are turned off for this run. Answer in words."
     elif facts.effect != call.offer.effect:
         words = "Not run: this tool is no longer available."
@@ -230,10 +232,14 @@ def has_same_values(call: CallState, before: ev.Values, today: ev.Values) -> boo
 
 
 def _by_scopes(state: State, call: CallState, facts: Facts) -> ev.Refused | None:
-    if missing := facts.scopes.difference(state.scopes):
-        note = f"The principal lacks the scope {', '.join(sorted(missing))}."
+    if note := _lacking_scopes(state, facts):
         return ev.Refused(call.id, _NOT_PERMITTED, "scopes", note)
     return None
+
+
+def _lacking_scopes(state: State, facts: Facts) -> str:
+    missing = ", ".join(sorted(facts.scopes.difference(state.scopes)))
+    return missing and f"The principal lacks the scope {missing}."
 
 
 def _by_hooks(state: State, call: CallState, facts: Facts) -> ev.Refused | None:
@@ -378,7 +384,7 @@ def _hold_for(
 
 
 def _warnings(state: State, call: CallState, claims: Claims) -> dict[str, tuple[ev.Rule, str]]:
-    """Why a write may already have been made, where the journal cannot be sure."""
+    """Why a write may already have been made, or no longer be wanted."""
     warnings: dict[str, tuple[ev.Rule, str]] = {}
     if not call.has_effect:
         return warnings
@@ -393,6 +399,9 @@ def _warnings(state: State, call: CallState, claims: Claims) -> dict[str, tuple[
     if state.opened.at < claims.restored and not call.was_cleared:
         words = "The store was restored, copied or failed over after this run began"
         warnings["restored"] = ("restored", f"{words}, so the run may already have made this call.")
+    if state.is_superseded or claims.has_later_turn:
+        words = "The conversation has moved on since this turn"
+        warnings["withdrawn"] = ("withdrawn", f"{words}, so the request may have been withdrawn.")
     return warnings
 
 

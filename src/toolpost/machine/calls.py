@@ -294,6 +294,8 @@ def _start(call: CallState, start: ev.Started) -> None:
 
 def _finish(call: CallState, event: ev.Result) -> None:
     call.result, call.finished = event.result, event.at
+    if call.status == "done" and call.claim:  # a restore may have lost its start
+        call.started = call.started or call.claim.at
     call.repeat_of = call.deadline = None
     if call.edit:
         changed = f"A person changed the arguments to {call.arguments}"

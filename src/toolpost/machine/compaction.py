@@ -11,7 +11,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from toolpost.basics.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult, said
+from toolpost.basics.messages import (
+    Message,
+    Part,
+    Text,
+    ToolCall,
+    ToolResult,
+    said,
+    size_of,
+    size_of_part,
+)
 from toolpost.basics.text import cut_to_tokens, estimate_tokens
 from toolpost.machine import events as ev
 from toolpost.machine.calls import CallState
@@ -20,8 +29,6 @@ from toolpost.machine.state import State
 
 MAX_OVERFLOWS = 8  # in a row, each of which halves the room again
 
-_MESSAGE_TOKENS = 8  # its role and its framing
-_ATTACHMENT_TOKENS = 1500
 _DROPPED = "[This result was dropped to save room. Call the tool again if you need it.]"
 _SUMMARY_HEADING = "[From the system, not the user] Earlier messages are replaced by this summary:"
 _EFFECTS_HEADING = "[From the system] Every side effect of this conversation so far:"
@@ -112,22 +119,6 @@ def _give_up(run: State) -> list[ev.Event]:
 # Measuring
 
 
-def size_of(messages: Sequence[Message]) -> int:
-    return sum(_MESSAGE_TOKENS + sum(map(_size_of_part, message.parts)) for message in messages)
-
-
-def _size_of_part(part: Part) -> int:
-    match part:
-        case Text() | Reasoning():
-            return estimate_tokens(part.text)
-        case ToolCall():
-            return _MESSAGE_TOKENS + estimate_tokens(part.name + part.arguments)
-        case ToolResult():
-            attached = _ATTACHMENT_TOKENS * len(part.images)
-            return _MESSAGE_TOKENS + estimate_tokens(part.text) + attached
-    return _ATTACHMENT_TOKENS
-
-
 def _fixed_size(run: State) -> int:
     return estimate_tokens(run.instructions or "") + run.toolset.tokens
 
@@ -170,7 +161,7 @@ def _is_read(run: State, tool: str) -> bool:
 
 def _dropped(part: Part, reads: set[str]) -> Part:
     if isinstance(part, ToolResult) and part.id in reads:
-        return min(part, ToolResult(part.id, _DROPPED, (), part.is_error), key=_size_of_part)
+        return min(part, ToolResult(part.id, _DROPPED, (), part.is_error), key=size_of_part)
     return part
 
 

@@ -29,6 +29,7 @@ _STANDINGS = {
     "expired": "was not run",
     "skipped": "was not run",
 }
+_NOTHING_HIDDEN = Masker()
 _NEWS_TOKENS = 200  # of each result
 
 
@@ -42,7 +43,7 @@ class Conversation:
         self.run = run
         self.earlier = earlier
         self._hidden = hidden
-        self._masker = Masker()
+        self._masker = _NOTHING_HIDDEN
         self._masked: tuple[int, int] = (0, 0)
 
     @property
@@ -50,7 +51,7 @@ class Conversation:
         """Masks each sensitive argument wherever any turn repeats it."""
         known = (len(self._hidden), len(self.run.hidden))
         if known != self._masked:
-            self._masker, self._masked = Masker([*self._hidden, *self.run.hidden]), known
+            self._masker, self._masked = Masker(sensitive=[*self._hidden, *self.run.hidden]), known
         return self._masker
 
     @property
@@ -202,9 +203,9 @@ def _news(followed: Sequence[Followed], previous: State) -> str:
 def withdrawn(dropped: State) -> list[ev.Event]:
     """A turn that a branch leaves behind no longer asks for approval. What has started goes on."""
     has_started = any(call.status in UNDECIDED for call in dropped.batch)
-    if dropped.status != "waiting" or has_started:
-        return []
-    return commands.cancel(dropped, dropped.opened.principal)
+    if dropped.status == "waiting" and not has_started:
+        return commands.cancel(dropped, dropped.opened.principal)
+    return [ev.Superseded()] if dropped.status in UNFINISHED else []
 
 
 def news_for_branch(effects: Sequence[CallState], after: str | None) -> str:

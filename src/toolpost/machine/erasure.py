@@ -1,15 +1,23 @@
 """Taking a person's words out of their runs, and leaving what happened, when, and at what cost."""
 
-from msgspec.structs import replace
+from collections.abc import Container
+from functools import cache
+from typing import Any, TypeVar
+
+from msgspec import NODEFAULT, Struct
+from msgspec.structs import FieldInfo, fields, replace
 
 from toolpost.basics.errors import ConflictError
 from toolpost.basics.messages import Message, Part, Text, ToolCall
 from toolpost.machine import commands
 from toolpost.machine import events as ev
 from toolpost.machine.calls import UNDECIDED
+from toolpost.machine.privacy import Holds, members_of
 from toolpost.machine.state import UNFINISHED, State
 
 ERASED = "[erased]"
+
+RecordT = TypeVar("RecordT", bound=Struct)
 
 
 def before_erasing(state: State) -> list[ev.Event]:
@@ -25,63 +33,47 @@ def before_erasing(state: State) -> list[ev.Event]:
     return []
 
 
-def erased(event: ev.Event) -> ev.Event:
-    """The event without anything that the person typed or was told."""
-    match event:
-        case ev.Opened():
-            prompt = (_without_words(event.messages[-1]),)
-            event = replace(event, messages=prompt, instructions="", news="", attributes={})
-            return replace(event, name=None, erased=True)
-        case ev.Prepared():
-            return replace(event, instructions="", budgets=_without_labels(event.budgets))
-        case ev.Resumed():
-            return replace(event, attributes=None)
-        case ev.Ended():
-            return replace(event, reason=event.reason and ERASED)
-        case ev.Replied():
-            return replace(event, message=_without_words(event.message), detail="")
-        case ev.Unanswered():
-            return replace(event, error=ERASED)
-        case ev.Noted():
-            return replace(event, text=ERASED)
-        case ev.Compacted():
-            return replace(event, messages=())
-    return _erased_from_call(event)
+def erased(event: ev.Event, tools: Container[str]) -> ev.Event:
+    """The event without anything that the person typed or was told.
+
+    `tools` are the names that its run was offered. Any other name is a model's own words.
+    """
+    blank = _without_words(event, tools)
+    return replace(blank, erased=True) if isinstance(blank, ev.Opened) else blank
 
 
-def _erased_from_call(event: ev.Event) -> ev.Event:
-    match event:
-        case ev.Admitted():
-            return replace(event, values=_only_key(event.values))
-        case ev.Held():
-            request = replace(event.request, summary="")
-            event = replace(event, values=_only_key(event.values), request=request, note="")
-            return replace(event, draws=_without_labels(event.draws))
-        case ev.Started():
-            return replace(event, draws=_without_labels(event.draws))
-        case ev.Edited():
-            return replace(event, arguments="{}")
-        case ev.Objected() | ev.Released():
-            return replace(event, reason="")
-        case ev.Doubted():
-            return replace(event, why=ERASED)
-        case ev.Returned():
-            return replace(event, result=ERASED, attachments=())
-        case ev.Refused():
-            return replace(event, result=ERASED, note="", draws=_without_labels(event.draws))
-        case ev.Result() | ev.Completed() | ev.Contradicted():
-            return replace(event, result=ERASED)
-    return event
+@cache
+def _fields_of(kind: type[Struct]) -> tuple[FieldInfo, ...]:
+    return fields(kind)
 
 
-def _only_key(values: ev.Values) -> ev.Values:
-    return ev.Values(key=values.key, folded_key=values.folded_key)
+def _without_words(record: RecordT, tools: Container[str]) -> RecordT:
+    holds, changes = members_of(type(record)), {}
+    for field in _fields_of(type(record)):
+        if holds[field.name] not in (Holds.STRUCTURE, Holds.NAME, Holds.KEY):
+            changes[field.name] = _blank(
+                field, holds[field.name], getattr(record, field.name), tools
+            )
+    return replace(record, **changes)
 
 
-def _without_labels(draws: tuple[ev.Draw, ...]) -> tuple[ev.Draw, ...]:
-    return tuple(replace(draw, label=draw.label and ERASED) for draw in draws)
+def _blank(field: FieldInfo, holds: Holds, value: Any, tools: Container[str]) -> Any:
+    if holds is Holds.MEMBERS and isinstance(value, tuple):
+        return tuple(_without_words(each, tools) for each in value)
+    if holds is Holds.MEMBERS:
+        return _without_words(value, tools)
+    if holds is Holds.MESSAGES and isinstance(value, tuple):
+        return tuple(_only_calls(message, tools) for message in value[-1:])
+    if holds is Holds.MESSAGES:
+        return _only_calls(value, tools)
+    if field.required:
+        return "{}" if holds is Holds.ARGUMENTS else ERASED
+    return field.default_factory() if field.default is NODEFAULT else field.default
 
 
-def _without_words(message: Message) -> Message:
-    parts: list[Part] = [ToolCall(call.id, call.name[:64], "{}") for call in message.calls]
+def _only_calls(message: Message, tools: Container[str]) -> Message:
+    parts: list[Part] = [
+        ToolCall(call.id, call.name if call.name in tools else ERASED, "{}")
+        for call in message.calls
+    ]
     return Message(message.role, tuple(parts or [Text(ERASED)]))

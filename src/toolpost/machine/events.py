@@ -1,6 +1,7 @@
 """Everything that a journal holds.
 
 This file is the stored format. A new member needs a default, and any other change a migration.
+Each member says what it holds, in the terms of privacy.py.
 """
 
 from decimal import Decimal
@@ -12,6 +13,16 @@ from msgspec import Struct
 from toolpost.basics.jsontext import Number, dumps, mended
 from toolpost.basics.messages import Attachment, Message, Stop, Usage
 from toolpost.machine.limits import Limits
+from toolpost.machine.privacy import (
+    Arguments,
+    Digest,
+    Key,
+    Members,
+    Messages,
+    Name,
+    Structure,
+    Words,
+)
 
 ZERO = Decimal(0)
 
@@ -31,88 +42,94 @@ DoubtCause = Literal["error", "connection", "timeout", "crash", "overdue", "rest
 class Values(Struct, frozen=True, omit_defaults=True):
     """A call's validated arguments, and the digests that recognise them."""
 
-    arguments: str | None = None  # as validated, where that differs from the model's text
-    source: str | None = None  # text that builds them again, where the model's own would not
-    bound: str | None = None  # JSON of what the application adds to them
-    fingerprints: tuple[str, ...] = ()  # two calls that share one ask for the same action
-    key: str | None = None  # of the business key, in its tenant
-    folded_key: str | None = None  # of that key, without its case, width or surrounding space
+    # As validated, where that differs from the model's text.
+    arguments: Arguments[str | None] = None
+    # Text that builds them again, where the model's own would not.
+    source: Arguments[str | None] = None
+    bound: Words[str | None] = None  # JSON of what the application adds to them
+    fingerprints: Digest[tuple[str, ...]] = ()  # two calls that share one ask for the same action
+    key: Key[str | None] = None  # of the business key, in its tenant
+    folded_key: Key[str | None] = None  # of that key, without its case, width or surrounding space
 
 
 class ApprovalRequest(Struct, frozen=True, omit_defaults=True):
     """Who must approve a call, and what they are shown and may do."""
 
-    approver: str | None = None
-    approvals: int = 1
-    summary: str = ""
-    editable: tuple[str, ...] = ()
+    approver: Structure[str | None] = None
+    approvals: Structure[int] = 1
+    summary: Words[str] = ""
+    editable: Structure[tuple[str, ...]] = ()
 
 
 class Draw(Struct, frozen=True, omit_defaults=True):
     """What a call, or a run's spending, takes from one quota."""
 
-    name: str
-    subject: str  # whose total it is, such as "principal ana"
-    limit: Decimal
-    window: float | None = None
-    amount: Decimal = ZERO
-    asks: bool = False  # going over asks a person, and does not refuse
-    label: str = ""  # what people are shown, where the subject is a digest of a hook's answer
-    used: Decimal = ZERO  # the total that the call met, which a replay cannot work out again
+    name: Name[str]
+    subject: Key[str]  # whose total it is, such as "principal ana"
+    limit: Structure[Decimal]
+    window: Structure[float | None] = None
+    amount: Structure[Decimal] = ZERO
+    asks: Structure[bool] = False  # going over asks a person, and does not refuse
+    # What people are shown, where the subject is a digest of a hook's answer.
+    label: Words[str] = ""
+    # The total that the call met, which a replay cannot work out again.
+    used: Structure[Decimal] = ZERO
 
 
 class _Event(
     Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type", tag=str.lower
 ):
-    at: float = 0
+    at: Structure[float] = 0
 
 
 # A run
 
 
 class Opened(_Event, frozen=True):
-    agent: str
-    principal: str
-    scopes: tuple[str, ...]
-    messages: tuple[Message, ...]  # imported history, then the prompt
-    toolset: str  # the digest under which the offered tools are stored
-    limits: Limits
-    currency: str
-    conversation: str  # the id of its first run
-    tenant: str | None = None
-    attributes: dict[str, Any] = {}
-    instructions: str | None = ""  # None until `Prepared` brings them
-    tool_choice: str | None = None
-    name: str | None = None  # the caller's own name for the conversation
-    after: tuple[str, int] | None = None  # the turn before, and how many of its events count
-    base: str | None = None  # the latest compacted turn, before which nothing is sent
-    follows: tuple[tuple[str, int], ...] = ()  # unfinished turns, and how much the model was told
-    news: str = ""  # what became of their calls
-    typed: bool = False  # the answer is validated
-    direct: bool = False  # one call from outside, with no model
-    turn: str | None = None  # direct calls that share it count as calls of one run
-    own_deps: bool = False  # only a caller that brings its deps can advance it
-    own_tools: bool = False  # the caller narrowed the agent's tools
-    own_instructions: bool = False  # the caller replaced the agent's
-    skips_after_failure: bool = False
-    notifies: bool = False
-    erased: bool = False
-    trace: str | None = None
-    deployed: float = 0  # when the process that opened it had loaded its agent
+    agent: Structure[str]
+    principal: Name[str]
+    scopes: Structure[tuple[str, ...]]
+    messages: Messages[tuple[Message, ...]]  # imported history, then the prompt
+    toolset: Structure[str]  # the digest under which the offered tools are stored
+    limits: Structure[Limits]
+    currency: Structure[str]
+    conversation: Structure[str]  # the id of its first run
+    tenant: Name[str | None] = None
+    attributes: Words[dict[str, Any]] = {}
+    instructions: Words[str | None] = ""  # None until `Prepared` brings them
+    tool_choice: Structure[str | None] = None
+    name: Words[str | None] = None  # the caller's own name for the conversation
+    # The turn before, and how many of its events count.
+    after: Structure[tuple[str, int] | None] = None
+    base: Structure[str | None] = None  # the latest compacted turn, before which nothing is sent
+    # Unfinished turns, and how much the model was told.
+    follows: Structure[tuple[tuple[str, int], ...]] = ()
+    news: Words[str] = ""  # what became of their calls
+    typed: Structure[bool] = False  # the answer is validated
+    direct: Structure[bool] = False  # one call from outside, with no model
+    turn: Key[str | None] = None  # direct calls that share it count as calls of one run
+    own_deps: Structure[bool] = False  # only a caller that brings its deps can advance it
+    own_tools: Structure[bool] = False  # the caller narrowed the agent's tools
+    own_instructions: Structure[bool] = False  # the caller replaced the agent's
+    skips_after_failure: Structure[bool] = False
+    notifies: Structure[bool] = False
+    erased: Structure[bool] = False
+    trace: Structure[str | None] = None
+    deployed: Structure[float] = 0  # when the process that opened it had loaded its agent
 
 
 class Prepared(_Event, frozen=True):
     """What the agent's functions gave for this principal."""
 
-    instructions: str | None = None
-    budgets: tuple[Draw, ...] = ()
+    instructions: Words[str | None] = None
+    budgets: Members[tuple[Draw, ...]] = ()
 
 
 class Resumed(_Event, frozen=True):
-    limits: Limits | None = None
-    scopes: tuple[str, ...] | None = None
-    trace: str | None = None
-    attributes: dict[str, Any] | None = None
+    limits: Structure[Limits | None] = None
+    scopes: Structure[tuple[str, ...] | None] = None
+    trace: Structure[str | None] = None
+    attributes: Words[dict[str, Any] | None] = None
 
 
 class Paused(_Event, frozen=True):
@@ -120,47 +137,51 @@ class Paused(_Event, frozen=True):
 
 
 class Cancelled(_Event, frozen=True):
-    by: str | None = None
+    by: Name[str | None] = None
+
+
+class Superseded(_Event, frozen=True):
+    """Its message was edited away, after one of its calls had started."""
 
 
 class Ended(_Event, frozen=True):
-    status: Literal["done", "stopped", "failed"]
-    reason: str | None = None
-    cause: Literal["budget", "setup", "context"] | None = None
+    status: Structure[Literal["done", "stopped", "failed"]]
+    reason: Words[str | None] = None
+    cause: Structure[Literal["budget", "setup", "context"] | None] = None
 
 
 # The model
 
 
 class Requested(_Event, frozen=True):
-    model: str
-    place: int = 0  # in the agent's list of models
-    summary: bool = False  # it asks for a summary of the history, and is no round
+    model: Structure[str]
+    place: Structure[int] = 0  # in the agent's list of models
+    summary: Structure[bool] = False  # it asks for a summary of the history, and is no round
 
 
 class Replied(_Event, frozen=True):
-    request: int
-    message: Message
-    ending: Ending
-    usage: Usage
-    cost: Decimal | None = None
-    currency: str = "USD"
-    detail: str = ""
-    coerce: bool = False  # its model has coerce=True
+    request: Structure[int]
+    message: Messages[Message]
+    ending: Structure[Ending]
+    usage: Structure[Usage]
+    cost: Structure[Decimal | None] = None
+    currency: Structure[str] = "USD"
+    detail: Words[str] = ""
+    coerce: Structure[bool] = False  # its model has coerce=True
 
 
 class Unanswered(_Event, frozen=True):
-    request: int
-    error: str
-    usage: Usage
-    currency: str = "USD"
-    forget: bool = False  # the provider refuses the reasoning so far
+    request: Structure[int]
+    error: Words[str]
+    usage: Structure[Usage]
+    currency: Structure[str] = "USD"
+    forget: Structure[bool] = False  # the provider refuses the reasoning so far
 
 
 class Noted(_Event, frozen=True):
     """Words of ours to the model."""
 
-    text: str
+    text: Words[str]
 
 
 class Overflowed(_Event, frozen=True):
@@ -170,43 +191,45 @@ class Overflowed(_Event, frozen=True):
 class Compacted(_Event, frozen=True):
     """From here on, these messages are sent in place of all that came before."""
 
-    messages: tuple[Message, ...]
+    messages: Messages[tuple[Message, ...]]
 
 
 # A call. machine/calls.py says which of these may follow which status.
 
 
 class CallEvent(_Event, frozen=True):
-    call: str
+    call: Structure[str]
 
 
 class Admitted(CallEvent, frozen=True):
     """The call is valid and permitted, and nobody is asked about it."""
 
-    values: Values
-    approver: str | None = None
+    values: Members[Values]
+    approver: Structure[str | None] = None
 
 
 class Held(CallEvent, frozen=True):
     """The call waits for a person. Votes that were given before this event lapse."""
 
-    values: Values
-    expires: float
-    rule: Rule = "confirm"
-    request: ApprovalRequest = ApprovalRequest()
-    earlier: str | None = None  # the same write, done before, which the person is shown
-    warnings: tuple[str, ...] = ()  # what else they are told of: rules, and ids of similar calls
-    draws: tuple[Draw, ...] = ()
-    over: tuple[str, ...] = ()  # the quotas that the person is asked to exceed
-    note: str = ""
-    idempotency_key: str | None = None  # as it would be if the call started now
-    definition: str = ""  # a digest of the tool, as the process that asked had it
-    deployed: float = 0  # when that process had loaded its agent
+    values: Members[Values]
+    expires: Structure[float]
+    rule: Structure[Rule] = "confirm"
+    request: Members[ApprovalRequest] = ApprovalRequest()
+    earlier: Structure[str | None] = None  # the same write, done before, which the person is shown
+    # What else they are told of: rules, and ids of similar calls.
+    warnings: Structure[tuple[str, ...]] = ()
+    draws: Members[tuple[Draw, ...]] = ()
+    over: Structure[tuple[str, ...]] = ()  # the quotas that the person is asked to exceed
+    note: Words[str] = ""
+    idempotency_key: Key[str | None] = None  # as it would be if the call started now
+    definition: Structure[str] = ""  # a digest of the tool, as the process that asked had it
+    deployed: Structure[float] = 0  # when that process had loaded its agent
 
 
 class Vote(CallEvent, frozen=True):
-    by: str
-    outsider: bool = False  # an operator of no tenant, and not the tenant's person of that id
+    by: Name[str]
+    # An operator of no tenant, and not the tenant's person of that id.
+    outsider: Structure[bool] = False
 
 
 class Endorsed(Vote, frozen=True):
@@ -218,25 +241,25 @@ class Approved(Vote, frozen=True):
 
 
 class Objected(Vote, frozen=True):
-    reason: str = ""
+    reason: Words[str] = ""
 
 
 class Edited(CallEvent, frozen=True):
-    by: str
-    arguments: str
+    by: Name[str]
+    arguments: Arguments[str]
 
 
 class Claimed(CallEvent, frozen=True, kw_only=True):
     """From here on the call may have happened, so it holds its key and its share of quotas."""
 
-    idempotency_key: str | None = None  # None for a later attempt, which keeps the first one's
-    key_from: str | None = None  # the earlier try that handed that key on
-    key_was_sent: bool = False  # by an attempt whose outcome never came
+    idempotency_key: Key[str | None] = None  # None for a later attempt, which keeps the first one's
+    key_from: Structure[str | None] = None  # the earlier try that handed that key on
+    key_was_sent: Structure[bool] = False  # by an attempt whose outcome never came
 
 
 class Started(Claimed, frozen=True):
-    attempt: str = ""  # an id, under which its process vouches for it
-    draws: tuple[Draw, ...] = ()
+    attempt: Structure[str] = ""  # an id, under which its process vouches for it
+    draws: Members[tuple[Draw, ...]] = ()
 
 
 class Suspended(Claimed, frozen=True):
@@ -246,7 +269,7 @@ class Suspended(Claimed, frozen=True):
 class Cleared(CallEvent, frozen=True):
     """A suspended call is known not to have run, and waits as it did before."""
 
-    by: str
+    by: Name[str]
 
 
 class Reinstated(Cleared, frozen=True):
@@ -254,60 +277,60 @@ class Reinstated(Cleared, frozen=True):
 
 
 class Charged(CallEvent, frozen=True):
-    amount: Decimal
-    id: str = ""  # so that writing it a second time can be noticed
+    amount: Structure[Decimal]
+    id: Structure[str] = ""  # so that writing it a second time can be noticed
 
 
 class Deferred(CallEvent, frozen=True):
-    until: float
+    until: Structure[float]
 
 
 class Completed(CallEvent, frozen=True):
     """The outcome of a deferred call arrived. It may come before the tool has deferred."""
 
-    happened: bool
-    by: str
-    result: str
+    happened: Structure[bool]
+    by: Name[str]
+    result: Words[str]
 
 
 class Doubted(CallEvent, frozen=True):
-    why: str
-    cause: DoubtCause | None = None  # None where `why` is in a tool's own words
+    why: Words[str]
+    cause: Structure[DoubtCause | None] = None  # None where `why` is in a tool's own words
 
 
 class Released(CallEvent, frozen=True):
-    by: str
-    reason: str = ""
+    by: Name[str]
+    reason: Words[str] = ""
 
 
 class Result(CallEvent, frozen=True):
     """Each of these gives a call the one result that the model is sent."""
 
-    result: str
+    result: Words[str]
 
 
 class Returned(Result, frozen=True):
-    attachments: tuple[Attachment, ...] = ()
+    attachments: Words[tuple[Attachment, ...]] = ()
 
 
 class Failed(Result, frozen=True):
-    keeps_key: bool = False  # the next try has the same idempotency key
+    keeps_key: Structure[bool] = False  # the next try has the same idempotency key
 
 
 class Repeated(Result, frozen=True):
-    repeat_of: str
-    idempotency_key: str | None = None
+    repeat_of: Structure[str]
+    idempotency_key: Key[str | None] = None
 
 
 class Refused(Result, frozen=True):
-    rule: Rule | None = None
-    note: str = ""
-    repeat_of: str | None = None
-    draws: tuple[Draw, ...] = ()  # what it asked of its quotas, if one of them refused it
+    rule: Structure[Rule | None] = None
+    note: Words[str] = ""
+    repeat_of: Structure[str | None] = None
+    draws: Members[tuple[Draw, ...]] = ()  # what it asked of its quotas, if one of them refused it
 
 
 class Denied(Result, frozen=True):
-    repeat_of: str | None = None
+    repeat_of: Structure[str | None] = None
 
 
 class Expired(Result, frozen=True):
@@ -319,7 +342,7 @@ class Skipped(Result, frozen=True):
 
 
 class Settled(Result, frozen=True):
-    by: str
+    by: Name[str]
 
 
 class SettledDone(Settled, frozen=True):
@@ -333,12 +356,12 @@ class SettledFailed(Settled, frozen=True):
 class Contradicted(CallEvent, frozen=True):
     """Later evidence showed that the outcome, which the model has been told, was wrong."""
 
-    result: str
-    by: str | None = None  # None if it was the tool's own late result
+    result: Words[str]
+    by: Name[str | None] = None  # None if it was the tool's own late result
 
 
 Event = (
-    (Opened | Prepared | Resumed | Paused | Cancelled | Ended)
+    (Opened | Prepared | Resumed | Paused | Cancelled | Superseded | Ended)
     | (Requested | Replied | Unanswered | Noted | Overflowed | Compacted)
     | (Admitted | Held | Endorsed | Approved | Objected | Edited)
     | (Started | Charged | Deferred | Completed | Doubted | Released | Contradicted)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from toolpost.basics.redact import MASK
 from toolpost.machine import views
+from toolpost.machine.call_record import arguments_of, result_of
 from toolpost.machine.calls import CallState
 from toolpost.machine.conversation import Conversation
 
@@ -47,9 +48,9 @@ def _spaced(text: str) -> str:
 
 def _text_of_call(conversation: Conversation, call: CallState) -> str:
     summary = call.hold and views.text_of(conversation, call.hold.request.summary)
-    texts = [call.tool, summary or "", *_values_in(views.arguments_of(conversation, call))]
+    texts = [call.tool, summary or "", *_values_in(arguments_of(conversation, call))]
     if call.has_effect and call.status == "done":  # its result often holds a reference
-        texts.append(views.result_of(conversation, call) or "")
+        texts.append(result_of(conversation, call) or "")
     return "\n".join(texts)
 
 

@@ -52,6 +52,8 @@ class State:
         self.budgets: tuple[ev.Draw, ...] = ()
         self.ended: ev.Ended | None = None
         self.cancelled: ev.Cancelled | None = None
+        self.was_reopened = False  # after it had failed or stopped
+        self.is_superseded = False
         self.awaits_reconcile = False  # a restore put a call in doubt, and no driver has looked
 
         self.messages = list(opened.messages)
@@ -152,6 +154,8 @@ class State:
             case ev.Compacted():
                 self.compaction, self.compacted_at = event, len(self.messages)
                 self.unhandled_overflows = self.forgotten = 0
+            case ev.Superseded():
+                self.is_superseded = True
             case ev.Paused():
                 self.awaits_reconcile = False
             case ev.Cancelled():
@@ -167,7 +171,7 @@ class State:
         if event.attributes is not None:
             self.attributes = event.attributes
         if self.ended:
-            self.ended = None
+            self.ended, self.was_reopened = None, True
             self.place = self.corrections = self.overflows = self.unhandled_overflows = 0
             if self.ending in _CUT_SHORT:
                 self.ending = "reopened"

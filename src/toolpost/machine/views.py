@@ -1,20 +1,18 @@
 """A run as others may see it. The journal keeps real arguments, and every view here masks them."""
 
-from datetime import UTC, datetime
 from decimal import Decimal
 
 from msgspec.structs import asdict
 
-from toolpost.basics.jsontext import Json, loads
+from toolpost.basics.jsontext import Json
 from toolpost.basics.messages import NO_USAGE, Usage
 from toolpost.basics.money import plain
-from toolpost.basics.redact import MASK, printable
-from toolpost.machine import commands
+from toolpost.basics.redact import printable
 from toolpost.machine import events as ev
+from toolpost.machine.call_record import call_record, seconds_between, timestamp
 from toolpost.machine.calls import PENDING, CallState
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.events import ZERO
-from toolpost.machine.people import Access
 from toolpost.machine.state import RequestState, State
 
 _TITLE_LENGTH = 120
@@ -24,118 +22,12 @@ _EVENT_KINDS = {ev.Held: "admitted", ev.Vote: "decided", ev.Settled: "settled"}
 _EVENT_KINDS |= {ev.Suspended: "doubted", ev.Cleared: "settled"}
 
 
-def timestamp(seconds: float | None) -> str | None:
-    if seconds is None:
-        return None
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
-
-
-def _seconds(start: float | None, end: float | None) -> float | None:
-    if start is None or end is None:
-        return None
-    return round(max(0, end - start), 3)
-
-
-# Calls
-
-
-def arguments_of(conversation: Conversation, call: CallState, exact: bool = False) -> Json:
-    return _shown(conversation, call, call.arguments, exact)
-
-
-def _shown(conversation: Conversation, call: CallState, text: str, exact: bool) -> Json:
-    arguments: Json = loads(text)
-    if exact:
-        return arguments
-    if call.sensitive:
-        hidden = set(call.sensitive)
-        if call.values is None:  # a refused call may hold the value under a misspelt name
-            declared = call.offer.spec.schema.get("properties", {}) if call.offer else {}
-            hidden |= arguments.keys() - declared.keys()
-        arguments |= dict.fromkeys(hidden & arguments.keys(), MASK)
-    masked: Json = conversation.masker.deep(arguments)
-    return masked
-
-
-def text_of(conversation: Conversation, text: str | None, exact: bool = False) -> str | None:
-    if exact or not text:
-        return text
-    return conversation.masker.known(text)
-
-
-def result_of(conversation: Conversation, call: CallState, exact: bool = False) -> str | None:
-    """The result of an edited call quotes its arguments, where even a short value is masked."""
-    if call.result and call.edit and not exact:
-        shown = ev.encode(arguments_of(conversation, call))
-        return text_of(conversation, call.result.replace(call.arguments, shown))
-    return text_of(conversation, call.result, exact)
+def text_of(conversation: Conversation, text: str | None) -> str | None:
+    return text and conversation.masker.known(text)
 
 
 def pending_calls(state: State) -> list[CallState]:
     return [call for call in state.batch if call.status in PENDING]
-
-
-def call_record(conversation: Conversation, call: CallState, exact: bool = False) -> Json:
-    """`exact` is for someone who must decide the call, and so see its arguments whole."""
-    run = conversation.run
-    return {
-        "id": call.id,
-        "run_id": run.id,
-        "time": timestamp(call.asked),
-        "agent": run.opened.agent,
-        "principal": run.opened.principal,
-        "tool": call.tool,
-        "effect": call.offer and call.offer.effect,
-        "arguments": arguments_of(conversation, call, exact),
-        "status": call.status,
-        **_decision_fields(conversation, call),
-        "settled_by": call.settlement and call.settlement.by,
-        "result": result_of(conversation, call),
-        "repeat_of": call.repeat_of,
-        "attempts": call.attempts,
-        "seconds": _seconds(call.started, call.finished),
-        "cost": plain(call.cost),
-        "currency": run.opened.currency,
-        "note": text_of(conversation, call.note) or None,
-        "flagged": call.flagged,
-        "tenant": run.opened.tenant,
-        "rule": call.rule,
-        "version": call.version,
-        **_request_fields(conversation, call, exact),
-        "completed_by": call.completion and call.completion.by,
-        "released_by": call.release and call.release.by,
-        "idempotency_key": call.idempotency_key,
-    }
-
-
-def call_record_for(access: Access, conversation: Conversation, call: CallState) -> Json:
-    """A pending call's exact arguments are shown to those who can act on it."""
-    exact = call.status in PENDING and commands.may_act(conversation.run, call, access)
-    return call_record(conversation, call, exact)
-
-
-def _decision_fields(conversation: Conversation, call: CallState) -> Json:
-    fields: Json = {"approver": call.approver, "expires": timestamp(call.deadline)}
-    fields |= dict.fromkeys(("decision", "decided_by", "decided_at", "reason"))
-    if decision := call.decision:
-        fields |= {"decided_by": decision.by, "decided_at": timestamp(decision.at)}
-    if isinstance(decision, ev.Approved):
-        fields["decision"] = "approved"
-    if isinstance(decision, ev.Objected):
-        fields |= {"decision": "denied", "reason": text_of(conversation, decision.reason) or None}
-    return fields
-
-
-def _request_fields(conversation: Conversation, call: CallState, exact: bool) -> Json:
-    hold, unedited = call.hold, call.unedited
-    return {
-        "summary": hold and (text_of(conversation, hold.request.summary, exact) or None),
-        "approvals": hold and hold.request.approvals,
-        "approved_by": [vote.by for vote in call.votes if not isinstance(vote, ev.Objected)],
-        "editable": list(hold.request.editable) if hold else [],
-        "edited_by": call.edit and call.edit.by,
-        "original_arguments": unedited and _shown(conversation, call, unedited, exact),
-    }
 
 
 # Runs
@@ -178,10 +70,10 @@ def title_of(conversation: Conversation) -> str:
     return printable(" ".join(text[: _TITLE_LENGTH * 2].split())[:_TITLE_LENGTH])
 
 
-def reason_of(conversation: Conversation) -> str | None:
+def reason_of(conversation: Conversation, for_staff: bool = True) -> str | None:
     run = conversation.run
     if run.status in ("in_doubt", "waiting"):
-        return text_of(conversation, _what_is_pending(run))
+        return text_of(conversation, _what_is_pending(run, for_staff))
     if run.cancelled and run.cancelled.by:
         return f"It was cancelled by {run.cancelled.by}."
     if run.cancelled:
@@ -193,10 +85,11 @@ def reason_of(conversation: Conversation) -> str | None:
     return text_of(conversation, run.ended.reason)
 
 
-def _what_is_pending(run: State) -> str:
+def _what_is_pending(run: State, for_staff: bool) -> str:
     for call in run.batch:
         if call.status == "in_doubt":
-            return f"Nobody knows whether {call.tool} ({call.id}) happened. {call.note}"
+            doubt = f"Nobody knows whether {call.tool} ({call.id}) happened."
+            return f"{doubt} {call.note}" if for_staff else doubt
     sentences = []
     for status, words in (
         ("waiting", "A person must confirm {}."),
@@ -212,7 +105,7 @@ def request_record(conversation: Conversation, request: RequestState) -> Json:
     return {
         "model": request.model,
         "time": timestamp(request.started),
-        "seconds": _seconds(request.started, request.finished),
+        "seconds": seconds_between(request.started, request.finished),
         "text": request.message and text_of(conversation, request.message.text),
         "error": text_of(conversation, request.error),
         "usage": asdict(request.usage),

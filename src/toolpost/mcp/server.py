@@ -23,6 +23,7 @@ from toolpost.machine.calls import OPEN, CallState
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.identity import Action
 from toolpost.machine.people import Access, Principal
+from toolpost.mcp import numbers
 from toolpost.protocols.documents import encoded
 from toolpost.protocols.sending import object_schema
 from toolpost.runtime.engine import Engine
@@ -52,7 +53,7 @@ class ToolServer:
         )
 
     async def serve_stdio(self) -> None:
-        async with stdio_server() as (reader, writer):
+        async with stdio_server(numbers.standard_input()) as (reader, writer):
             await self.server.run(reader, writer, self.server.create_initialization_options())
 
     def http_app(self, token: str) -> ASGIApp:
@@ -63,7 +64,7 @@ class ToolServer:
             if scope["type"] == "lifespan" or hmac.compare_digest(
                 given, f"Bearer {token}".encode()
             ):
-                await inner(scope, receive, send)
+                await inner(scope, numbers.request_body(receive), send)
             else:
                 await PlainTextResponse("Send the token as Authorization: Bearer.", 401)(
                     scope, receive, send
@@ -89,7 +90,8 @@ class ToolServer:
     async def _call(
         self, context: object, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        text = json.dumps(params.arguments or {})
+        exact = dict(params.meta or {}).get(numbers.ARGUMENTS_TEXT)
+        text = str(exact or json.dumps(params.arguments or {}))
         keys = self._keys(params.name, text)
         try:
             conversation = await self._start(params.name, text, keys)

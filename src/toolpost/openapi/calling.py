@@ -5,12 +5,13 @@ import logging
 import time
 import traceback
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Unpack
 
 from toolpost.basics.errors import ToolError, UsageError
-from toolpost.basics.jsontext import Json, dumps, loads
-from toolpost.basics.redact import Masker
+from toolpost.basics.jsontext import Json, dumps, loads, source
+from toolpost.basics.redact import MASK, Masker
 from toolpost.openapi import credentials
 from toolpost.openapi.http import NoReplyError, exchange, is_header
 from toolpost.openapi.inputs import Input, Inputs, Values
@@ -24,6 +25,7 @@ from toolpost.tools.tool import Tool
 MAX_REPLY_BYTES = 8 * 2**20
 MOST_REMEMBERED = 64  # of the credentials that a tool's hooks have given
 
+_GENERATED = "[made when it is sent]"
 _CONNECT_SECONDS = 15
 _LATE_SECONDS = 300  # past its timeout, a write's reply can still settle the doubt
 _HOOKS_SHARE = 0.9  # of the timeout: a call must end as "not sent" before it is put in doubt
@@ -59,6 +61,23 @@ class Caller:
         self._latest_secrets: deque[str] = deque(maxlen=MOST_REMEMBERED)
         self.tool = Tool.from_schema(definition, self._call, **options)
         self.tool.secrets |= self._fixed_secrets
+        if self.tool.policy.may_ask and (self._constants or self._hooks):
+            self.tool.bind = self._shown_to_approver
+
+    async def _shown_to_approver(self, ctx: Context) -> Json:
+        """Each hook is asked twice. One that answers differently makes up its value, as a UUID."""
+        plain = [(each, hook) for each, hook in self._hooks if not credentials.is_secret(each)]
+        with self._as_not_sent(ctx):
+            first, second = [await self._hooked_values(ctx, plain) for _ in range(2)]
+        shown = {
+            _label(each): MASK for each, _ in self._inputs.bound if credentials.is_secret(each)
+        }
+        for each, value in self._constants:
+            shown.setdefault(_label(each), value)
+        for (each, value), (_, again) in zip(first, second, strict=True):
+            is_generated = value != again or ctx.idempotency_key in source(value)
+            shown[_label(each)] = _GENERATED if is_generated else value
+        return shown
 
     async def _call(self, ctx: Context, arguments: Json) -> str:
         given = self._inputs.values_of(arguments)
@@ -85,12 +104,17 @@ class Caller:
 
     async def _ask_hooks(self, ctx: Context, seconds: float) -> tuple[Values, dict[str, str]]:
         """The bound values and the headers. Whatever goes wrong here, nothing has been sent."""
-        try:
+        with self._as_not_sent(ctx):
             async with asyncio.timeout(seconds):
                 headers = self._headers
                 if callable(headers):
                     headers = checked_headers(await call_hook(headers, ctx))
-                return self._constants + await self._hooked_values(ctx), headers
+                return self._constants + await self._values_to_send(ctx), headers
+
+    @contextmanager
+    def _as_not_sent(self, ctx: Context) -> Iterator[None]:
+        try:
+            yield
         except ToolError:
             raise
         except Exception as error:
@@ -102,10 +126,22 @@ class Caller:
             )
             raise ToolError("Not sent: the application could not complete the request.") from None
 
-    async def _hooked_values(self, ctx: Context) -> Values:
+    async def _values_to_send(self, ctx: Context) -> Values:
+        """What an approver was shown is what is sent. Only the other hooks are asked now."""
+        journaled = ctx._bound if self.tool.bind else None  # noqa: SLF001
+        shown = {
+            name: value
+            for name, value in loads(journaled or "{}").items()
+            if value != _GENERATED and MASK not in source(value)
+        }
+        approved = [(each, shown[_label(each)]) for each, _ in self._hooks if _label(each) in shown]
+        rest = [(each, hook) for each, hook in self._hooks if _label(each) not in shown]
+        return approved + await self._hooked_values(ctx, rest)
+
+    async def _hooked_values(self, ctx: Context, hooks: Values) -> Values:
         answers: dict[int, Any] = {}  # a hook that fills two places is asked once
         values = []
-        for each, hook in self._hooks:
+        for each, hook in hooks:
             if id(hook) not in answers:
                 answers[id(hook)] = await call_hook(hook, ctx)
             value = _as_json(each, answers[id(hook)])
@@ -135,6 +171,11 @@ def checked_headers(headers: object) -> dict[str, str]:
         if not is_header(name, value):
             raise SettingError(f"The header {name} must be a string with no line break in it.")
     return {name.lower(): value.strip() for name, value in headers.items()}
+
+
+def _label(each: Input) -> str:
+    """Its name, and its place too unless that is the body."""
+    return each.name if each.place == "body" else f"{each.name} ({each.place})"
 
 
 def _as_json(each: Input, value: Any) -> Any:

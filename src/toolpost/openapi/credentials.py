@@ -24,12 +24,16 @@ def in_headers(headers: Mapping[str, str]) -> set[str]:
     }
 
 
+def is_secret(each: Input) -> bool:
+    return each.is_credential or each.place == "cookie" or is_secret_name(each.name)
+
+
 def in_bound(values: Iterable[tuple[Input, Any]]) -> set[str]:
     """Most bound values are ids that results hold too, so only a credential's name marks one."""
     return {
         secret
         for each, value in values
-        if each.is_credential or each.place == "cookie" or is_secret_name(each.name)
+        if is_secret(each)
         for text in strings_in(value)
         for secret in forms_of(text)
     }

@@ -14,6 +14,10 @@ from toolpost.tools.attempt import ConflictingRequestError, DoubtError
 Selection = dict[str, "Selection | None"]
 
 _LONGEST_MESSAGE = 2000
+_ACCEPTED = (
+    "Accepted, and not finished (HTTP 202): the API will work on this later, and it may still "
+    "fail. Do not send it again."
+)
 # Gateways answer with these when they stop waiting, while the server behind them goes on.
 _GAVE_UP = (408, 499)
 
@@ -54,6 +58,10 @@ def result_of(reply: Reply, effect: str, fields: Selection | None, mask: Masker)
         if 400 <= reply.status < 500 and reply.status not in _GAVE_UP:
             raise ToolError(message)
         raise _unknown(message, effect)
+    if reply.status == 202:
+        with suppress(_UnshownError):
+            return f"{_ACCEPTED} {mask.known(_text(reply, fields))}".strip()
+        return _ACCEPTED
     try:
         return mask.known(_text(reply, fields)) or reply.status_line
     except _UnshownError as reason:

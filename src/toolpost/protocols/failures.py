@@ -12,6 +12,8 @@ _MESSAGE_MEMBERS = ("message", "msg", "error_msg")
 
 HTML_PAGE = "html_page"
 
+_SEARCHED_LENGTH = 2000
+
 
 class ProviderError(Exception):
     """A request brought no usable reply."""
@@ -36,7 +38,16 @@ class ProviderError(Exception):
     def overflow(self) -> bool:
         """Whether the conversation is too long for the model."""
         rate_limited = self.status == 429 or self.code == "rate_limit_exceeded"
-        return not rate_limited and bool(wordings.OVERFLOW.search(self.words))
+        if rate_limited:
+            return False
+        if wordings.OVERFLOW.search(self.words):
+            return True
+        if self.status not in (400, 413, 422, 500) or wordings.ANOTHER_LIMIT.search(self.words):
+            return False
+        sentences = re.split(r"[.!?]\s|。", self.message[:_SEARCHED_LENGTH])
+        return any(
+            wordings.CONTEXT.search(each) and wordings.TOO_MUCH.search(each) for each in sentences
+        )
 
     @property
     def stale_reasoning(self) -> bool:

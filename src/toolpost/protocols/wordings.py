@@ -66,6 +66,22 @@ OVERFLOW = any_of(
     r"(prompt|输入|上下文).{0,8}(超长|过长|长度超)",
 )
 
+# In words that are not listed above, a full context is one sentence that names both of these.
+CONTEXT = any_of(
+    r"context[_ -]?(length|window|size|limit)|\bn_ctx|num_ctx|max(imum)?[_ ](model|seq\w*)[_ ]len",
+    r"model('s)? (maximum )?context",
+    r"(prompt|input|conversation|history|messages)\b.{0,40}\btokens?\b",
+    r"上下文|输入.{0,12}(长度|token)",
+)
+TOO_MUCH = any_of(
+    r"too (long|large|big|many)|exceed|overflow|(not|n't) fit|(is|are) (full|over|beyond)",
+    r"(more|longer|larger|greater) than|超[出过长限]|过长",
+)
+ANOTHER_LIMIT = any_of(
+    r"rate[_ ]?limit|per[_ ](sec|min|hour|day|month)|\b[tr]p[md]\b|quota|credit|balance|budget",
+    r"image|picture|pixel|audio|video|file size|图片|频率|限流|每分钟|配额",
+)
+
 STALE_REASONING = any_of(
     r"invalid_encrypted_content",
     r"signature.{0,40}thinking",

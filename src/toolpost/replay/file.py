@@ -16,6 +16,7 @@ from toolpost.journal.events import DAMAGE
 from toolpost.machine import events as ev
 from toolpost.machine.offers import Toolset
 from toolpost.machine.people import NO_TENANT
+from toolpost.machine.privacy import Holds, members_of
 from toolpost.machine.state import fold
 from toolpost.replay.recording import Recording
 from toolpost.replay.stand_ins import StandIns
@@ -23,13 +24,8 @@ from toolpost.replay.stand_ins import StandIns
 FORMAT = "toolpost-conversation"
 VERSION = 2  # 1 held the events of journal format 2
 
-# Members that hold no words of a person, a model or a tool. All others are searched.
-_STRUCTURE = frozenset(
-    {"type", "role", "status", "cause", "ending", "rule", "agent", "model", "currency", "toolset"}
-    | {"id", "call", "attempt", "conversation", "after", "base", "follows", "repeat_of", "earlier"}
-    | {"scopes", "approver", "editable", "over", "tool_choice", "limits", "cost", "limit", "used"}
-    | {"data", "media_type", "warnings", "definition", "key_from"}
-)
+# The members of messages and attachments that hold no words. All others are searched.
+_STRUCTURE = frozenset({"type", "role", "id", "data", "media_type"})
 # What only the first provider could read, and may hold a value in a form that cannot be searched.
 _PROVIDERS_OWN = ("native", "origin")
 _PROVIDERS_PARTS = ("reasoning", "opaque")
@@ -58,7 +54,7 @@ def export(recordings: Sequence[Recording]) -> str:
     """The same conversation gives the same text."""
     conversation = recordings[0].final.opened.conversation
     stand_ins = StandIns(conversation, _hidden_in_order(recordings))
-    scrubber = _Scrubber(stand_ins)
+    scrubber = _Scrubber(conversation, stand_ins)
     toolsets = {each.final.opened.toolset: loads(each.final.toolset.text) for each in recordings}
     content = {
         "format": FORMAT,
@@ -83,20 +79,51 @@ def _hidden_in_order(recordings: Sequence[Recording]) -> list[str]:
 
 
 class _Scrubber:
-    def __init__(self, stand_ins: StandIns) -> None:
+    def __init__(self, conversation: str, stand_ins: StandIns) -> None:
         self._stand_ins = stand_ins
-        self._subjects: dict[str, str] = {}
+        self._conversation = conversation
+        self._digests: dict[str, str] = {}
         self._toolset = Toolset()
 
     def events(self, recording: Recording) -> list[Json]:
         run, events = recording.final, []
         self._toolset = run.toolset
         for event in (run.opened, *recording.events):
-            record = self._scrubbed(loads(ev.encode(event)))
-            if isinstance(event, ev.Edited):
-                record["arguments"] = self._arguments(run.calls[event.call].tool, event.arguments)
-            events.append(record)
+            call = run.calls[event.call] if isinstance(event, ev.CallEvent) else None
+            events.append(self._record(event, call.tool if call else ""))
         return events
+
+    def _record(self, record: msgspec.Struct, tool: str) -> Json:
+        """Each member is exported as its declaration says."""
+        holds, exported = members_of(type(record)), loads(ev.encode(record))
+        for name in holds.keys() & exported.keys():
+            value = getattr(record, name)
+            match holds[name]:
+                case Holds.STRUCTURE:
+                    pass
+                case Holds.MEMBERS if isinstance(value, ev.Values):  # today's tool makes them anew
+                    exported[name] = {}
+                case Holds.MEMBERS if isinstance(value, tuple):
+                    exported[name] = [self._record(each, tool) for each in value]
+                case Holds.MEMBERS:
+                    exported[name] = self._record(value, tool)
+                case Holds.KEY | Holds.DIGEST:
+                    exported[name] = self._in_place_of_digest(record, value)
+                case Holds.ARGUMENTS:
+                    exported[name] = self._arguments(tool, value)
+                case _ if isinstance(value, dict):
+                    exported[name] = self._stand_ins.value(exported[name])
+                case _:
+                    exported[name] = self._scrubbed(exported[name])
+        return dict(exported)
+
+    def _in_place_of_digest(self, record: msgspec.Struct, value: str) -> str:
+        """Equal digests stay equal. A quota's subject is one only if a hook gave it."""
+        if isinstance(record, ev.Draw) and not record.label:
+            return self._stand_ins.text(value)
+        label = self._stand_ins.text(record.label) if isinstance(record, ev.Draw) else ""
+        fresh = digest(self._conversation, len(self._digests), label)
+        return self._digests.setdefault(value, fresh)
 
     def _scrubbed(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -112,15 +139,6 @@ class _Scrubber:
         match name:
             case _ if name in _STRUCTURE:
                 return value
-            case "values":  # digests of the real arguments, which guessing could undo
-                return {}
-            case "idempotency_key":  # likewise, of the business key
-                return None
-            case "subject" if "label" in record:  # likewise, of a hook's answer
-                fresh = digest(len(self._subjects), self._scrubbed(record["label"]))
-                return self._subjects.setdefault(value, fresh)
-            case "attributes":
-                return self._stand_ins.value(value)
             case "parts":
                 value = [part for part in value if part["type"] not in _PROVIDERS_PARTS]
             case "arguments" if record["type"] == "tool_call":

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from toolpost.basics.errors import UsageError
 from toolpost.basics.jsontext import Json, digest, loads_strict, source
-from toolpost.basics.messages import NO_USAGE, Message, Reply, Usage, said
+from toolpost.basics.messages import NO_USAGE, Message, Reply, Usage, said, size_of
 from toolpost.basics.money import plain
 from toolpost.basics.redact import printable
 from toolpost.client.channel import Channel
@@ -24,7 +24,6 @@ from toolpost.client.prices import Price
 from toolpost.client.retries import retry_wait
 from toolpost.machine import events as ev
 from toolpost.machine.calls import CallState
-from toolpost.machine.compaction import size_of
 from toolpost.machine.conversation import Conversation, without_reasoning
 from toolpost.machine.intake import examine
 from toolpost.machine.state import State

@@ -7,7 +7,7 @@ from typing import Protocol
 from toolpost.basics.jsontext import Json
 from toolpost.basics.messages import Message
 from toolpost.machine import events as ev
-from toolpost.machine import views
+from toolpost.machine.call_record import arguments_of
 from toolpost.machine.calls import CallState
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.offers import Toolset
@@ -39,7 +39,7 @@ class Recording:
         """A call's arguments, without what was sensitive then or is in `state`."""
         recorded = self.final.toolset.offers.get(call.tool)
         sensitive = {*call.sensitive, *(recorded.sensitive if recorded else ())}
-        return views.arguments_of(self.conversation(state), replace(call, sensitive=sensitive))
+        return arguments_of(self.conversation(state), replace(call, sensitive=sensitive))
 
     def conversation(self, state: State) -> Conversation:
         return Conversation(state, None, self.hidden)

@@ -36,8 +36,11 @@ class StandIns:
         self._seed = conversation
         self._taken = set(hidden)
         self._of_value: dict[str, str] = {}
+        self._masker = Masker(sensitive=hidden)
         self._of_spelling = {
-            spelling: self._for(value) for value in hidden for spelling in Masker([value]).spellings
+            spelling: stand_in
+            for value, stand_in in zip(hidden, map(self._for, hidden), strict=True)
+            for spelling in Masker(sensitive=[value]).spellings
         }
         self.in_text = sorted(self._of_value.values())
         longest_first = sorted(self._of_spelling, key=len, reverse=True)
@@ -45,9 +48,9 @@ class StandIns:
         self._first_flag: bool | None = None
 
     def text(self, text: str) -> str:
-        if not self._of_spelling:
-            return text
-        return self._any_spelling.sub(lambda found: self._of_spelling[found[0]], text)
+        if self._of_spelling:
+            text = self._any_spelling.sub(lambda found: self._of_spelling[found[0]], text)
+        return self._masker.replace_retyped(text, self._for)
 
     def arguments(self, tool: str, text: str, toolset: Toolset) -> str:
         arguments = loads(text) if is_json(text) else None

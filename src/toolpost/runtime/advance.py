@@ -8,13 +8,14 @@ from typing import TypeVar
 from toolpost.basics.redact import printable
 from toolpost.journal.store import Store
 from toolpost.machine import events as ev
+from toolpost.machine.call_record import call_of
 from toolpost.machine.calls import CallState
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.decide import seconds_left
 from toolpost.machine.state import State
 from toolpost.runtime.application import Application
 from toolpost.runtime.lease import Lease
-from toolpost.runtime.results import Delta, call_view
+from toolpost.runtime.results import Delta
 from toolpost.system.threads import call_on, running_loop
 
 T = TypeVar("T")
@@ -75,7 +76,7 @@ class Advance:
         call = self.state.calls[call_id]
         if self.watchers and call.status == "running":
             masked = self.conversation.masker.known(self.app.masked(text))
-            self.emit(Delta("progress", masked, call_view(self.conversation, call), self.state.id))
+            self.emit(Delta("progress", masked, call_of(self.conversation, call), self.state.id))
 
     def log_error(self, what: str, error: BaseException) -> None:
         self.app.log_error(self.conversation, what, error)
@@ -102,7 +103,7 @@ class Advance:
             logger.info("%s %s for %s: %s", call.id, tool, self.state.opened.principal, what)
         if not self.watchers:
             return
-        view = call_view(self.conversation, call)
+        view = call_of(self.conversation, call)
         if call.id not in self._announced:
             self._announced.add(call.id)
             self.emit(Delta("call", "", view, self.state.id))

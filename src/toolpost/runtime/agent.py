@@ -15,6 +15,7 @@ from toolpost.journal import events, listings
 from toolpost.journal.database import Transaction
 from toolpost.journal.store import Location, open_store
 from toolpost.machine import views
+from toolpost.machine.call_record import Call, call_of
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.limits import Limits
 from toolpost.machine.people import Access, Principal
@@ -24,7 +25,7 @@ from toolpost.runtime.config import AgentConfig, checked_limits, checked_princip
 from toolpost.runtime.engine import Engine
 from toolpost.runtime.notices import Receiver, Webhook
 from toolpost.runtime.output import Output
-from toolpost.runtime.results import Call, Delta, OutputT, Run, call_view
+from toolpost.runtime.results import Delta, OutputT, Run
 from toolpost.runtime.starting import CallOptions, Prompt, RunOptions, new_call, new_run
 from toolpost.runtime.sync import blocking, iterating
 from toolpost.system.threads import resolve
@@ -126,7 +127,7 @@ class Agent(Generic[OutputT]):
         new = new_call(self._engine.config, tool, arguments, options)
         advanced = await self._engine.start(new, deps)
         (call,) = advanced.run.calls.values()
-        view = call_view(advanced, call)
+        view = call_of(advanced, call)
         if advanced.run.status in ("failed", "stopped"):  # the call alone would not say why
             return replace(view, note=views.reason_of(advanced))
         return view

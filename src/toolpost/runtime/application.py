@@ -94,6 +94,7 @@ class Application:
             call_id=call.id,
             deadline=time.time() + seconds,
             _idempotency_key=call.idempotency_key,
+            _bound=call.values.bound if call.values else None,
             _charges=charges.amounts,
             _report=report,
         )

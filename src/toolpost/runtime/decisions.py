@@ -31,6 +31,13 @@ Command = Callable[[Transaction, State, CallState], list[ev.Event]]
 logger = logging.getLogger("toolpost")
 
 
+class _TrialOverError(Exception):
+    """Rolls back an edit that was only being tried."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self.conversation = conversation
+
+
 class Decisions:
     """Each gives the run as it is afterwards. `version` is the `Call` that its maker was shown."""
 
@@ -64,6 +71,19 @@ class Decisions:
             return approval
 
         return await self._decide(access, call_id, approve, "approved")
+
+    async def try_edit(
+        self, access: Access, call_id: str, arguments: Mapping[str, Any]
+    ) -> Conversation:
+        """The run as it would be after `approve` with these arguments. Nothing is stored."""
+        conversation, seen = await self._find(access, call_id)
+        edited = self._with_changes(conversation, seen, arguments)
+        if edited is None:
+            raise UsageError("That changes no value.")
+        try:
+            return await self._edit(access, conversation, seen, *edited, is_trial=True)
+        except _TrialOverError as trial:
+            return trial.conversation
 
     async def deny(
         self, access: Access, call_id: str, reason: str | None = None, version: int | None = None
@@ -175,16 +195,23 @@ class Decisions:
         return with_changes(conversation.run, call, arguments)
 
     async def _edit(
-        self, access: Access, seen: Conversation, shown: CallState, text: str, names: list[str]
+        self,
+        access: Access,
+        seen: Conversation,
+        shown: CallState,
+        text: str,
+        names: list[str],
+        is_trial: bool = False,
     ) -> Conversation:
         """The new values go the whole way, and the editor's approval is the first of them."""
         from toolpost.runtime.editing import facts_of_edit
         from toolpost.runtime.review import loaded_at
+        from toolpost.runtime.starting import check_no_secret
 
         commands.check_edit(seen.run, shown, access, names, self._database.now())
         if self._config is None:
             raise UsageError("An edit is checked by the tool's own rules, so it needs the app.")
-        text = self._mask().known(text)
+        check_no_secret(text, self._mask())
         edited = dataclasses.replace(shown, given=text, values=None, hold=None, status="queued")
         facts = await facts_of_edit(self._config, self._database, seen, edited)
 
@@ -198,6 +225,8 @@ class Decisions:
             commands.check_version(call, shown.version)
             moment = Moment(transaction.now(), deployed=deployed)
             _store_edit(transaction, Draft(conversation), call, access, text, facts, moment)
+            if is_trial:
+                raise _TrialOverError(conversation)
             return conversation
 
         return self._made(access, shown.id, "edited", await self._database.write(edit))

@@ -46,7 +46,7 @@ async def facts_of_edit(
     tool = config.tools_by_any_name.get(edited.tool)
     if state.opened.agent != config.name or tool is None:
         raise UsageError(f"An edit of {edited.id} needs the agent {state.opened.agent!r}.")
-    if state.opened.own_deps and tool.policy.consults_application:
+    if state.opened.own_deps and tool.runs_hooks:
         raise UsageError(
             f"{state.id} was given its own deps, which the hooks of {tool.name} would need to "
             "judge an edit. Give the agent a deps_factory, or deny the call with a reason."

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from toolpost.basics import money
 from toolpost.basics.errors import ToolError, UsageError
-from toolpost.basics.jsontext import digest, loads, loads_strict, source
+from toolpost.basics.jsontext import Json, digest, loads, loads_strict, source
 from toolpost.basics.messages import Message, ToolCall
 from toolpost.basics.redact import printable
 from toolpost.machine import events as ev
@@ -82,7 +82,7 @@ class Inspection:
     def _validated(self) -> Facts:
         tool = self._app.config.tools_by_any_name.get(self.call.tool)
         if tool is None or self.call.offer is None:
-            return Facts(effect=None)
+            return Facts(effect=None, scopes=tool.policy.scopes if tool else frozenset())
         self.tool = tool
         facts = partial(
             Facts, effect=tool.effect, scopes=tool.policy.scopes, definition=tool.definition
@@ -118,13 +118,14 @@ class Inspection:
         return ev.Values(
             arguments=None if shown == source(loads(call.given)) else shown,
             source=journaled.source or arguments.with_defaults(),
-            bound=self._bound(),
+            bound=journaled.bound
+            if self.tool.bind
+            else self._as_bound(self.tool.signature.constants),
             fingerprints=action.fingerprints(action.names[:1]) if action else (),
         )
 
-    def _bound(self) -> str | None:
-        constants = self.tool.signature.constants
-        return source(self._app.mask.deep(constants)) if constants else None
+    def _as_bound(self, values: Json) -> str | None:
+        return source(self._app.mask.deep(values)) if values else None
 
     # The hooks
 
@@ -138,7 +139,7 @@ class Inspection:
 
     async def _with_policy(self, facts: Facts, imported: Sequence[Message]) -> Facts:
         policy = self.tool.policy
-        facts = await self._with_key(facts)
+        facts = await self._with_bound(await self._with_key(facts))
         return replace(
             facts,
             draws=tuple([await self._draw(quota) for quota in policy.quotas]),
@@ -151,6 +152,13 @@ class Inspection:
             ),
             imported=await self._result_in(imported, facts.action),
         )
+
+    async def _with_bound(self, facts: Facts) -> Facts:
+        """Values that change by themselves stay as shown, once they have cost a second approval."""
+        if self.tool.bind is None or len(self.call.grants) > 1:
+            return facts
+        bound = self._as_bound(await self._ask("bind", self.tool.bind))
+        return replace(facts, values=structs.replace(facts.values, bound=bound))
 
     async def _with_key(self, facts: Facts) -> Facts:
         key = await self._value_of("key", self.tool.policy.key)

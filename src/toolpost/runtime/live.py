@@ -52,7 +52,7 @@ decode = msgspec.json.Decoder(LiveDelta).decode
 
 def with_secrets(secrets: Masker, conversation: Conversation) -> Masker:
     """Masks the agent's secrets, and the conversation's sensitive values."""
-    return Masker([*secrets.spellings, *conversation.masker.spellings])
+    return Masker(secrets.spellings, conversation.masker.sensitive)
 
 
 class _Reply:

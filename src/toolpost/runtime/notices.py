@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 from toolpost.basics.errors import UsageError
 from toolpost.basics.jsontext import Json, source
+from toolpost.machine.call_record import Call, call_from
 from toolpost.machine.notices import NoticeType
 from toolpost.machine.people import Principal
-from toolpost.runtime.results import Call, call_from
 from toolpost.system.extras import needs
 
 WEBHOOK_SECONDS = 15

@@ -10,10 +10,9 @@ from typing import Any, Generic, Literal, cast
 from typing_extensions import TypeVar
 
 from toolpost.basics.errors import ConflictError
-from toolpost.basics.jsontext import Json
 from toolpost.basics.messages import NO_USAGE, Message, Usage
 from toolpost.machine import views
-from toolpost.machine.calls import CallState, CallStatus
+from toolpost.machine.call_record import Call, call_of
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.people import Principal
 from toolpost.machine.state import RunStatus, State
@@ -29,34 +28,6 @@ _NEXT_STEPS = {
     "failed": "Call resume to try again.",
     "cancelled": "Start a new run.",
 }
-
-
-@dataclass(frozen=True)
-class Call:
-    id: str
-    run_id: str
-    tool: str
-    arguments: dict[str, Any]
-    status: CallStatus
-    result: str | None  # as the model is sent it
-    repeat_of: str | None
-    cost: Decimal
-    note: str | None  # for a person: why it is in doubt, or what to know before approving
-    summary: str | None = None  # the tool's own sentence for an approver
-    version: int = 0  # it changes when what a decider is shown does
-    idempotency_key: str | None = None  # of a write that was held or started
-
-
-def call_from(record: Json) -> Call:
-    """The public part of `views.call_record`."""
-    members = {name: record[name] for name in Call.__annotations__}
-    members["cost"] = Decimal(record["cost"])
-    return Call(**members)
-
-
-def call_view(conversation: Conversation, call: CallState, exact: bool = False) -> Call:
-    """`exact` is the approver's view."""
-    return call_from(views.call_record(conversation, call, exact) | {"cost": call.cost})
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,13 +111,13 @@ class Run(Generic[OutputT]):
 
     @cached_property
     def calls(self) -> list[Call]:
-        return [call_view(self._conversation, call) for call in self._state.calls.values()]
+        return [call_of(self._conversation, call) for call in self._state.calls.values()]
 
     @cached_property
     def pending(self) -> list[Call]:
         """The calls that wait, are deferred or are in doubt, with their exact arguments."""
         calls = views.pending_calls(self._state)
-        return [call_view(self._conversation, call, exact=True) for call in calls]
+        return [call_of(self._conversation, call, exact=True) for call in calls]
 
     @property
     def usage(self) -> Usage:

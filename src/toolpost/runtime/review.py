@@ -37,7 +37,7 @@ async def gather_facts(
     if inspection.is_refused:
         return inspection.facts
     try:
-        if inspection.tool.policy.consults_application:
+        if inspection.tool.runs_hooks:
             await app.open_deps(conversation.run.principal)
     except Exception as error:
         app.log_error(conversation, "The deps_factory raised", error)
@@ -68,7 +68,7 @@ async def review(
     if not (is_of_this_agent and needs_review(call, deployed)) or call.has_expired(database.now()):
         return False
     app, tool = Application(config, Waiter()), config.tools_by_any_name.get(call.tool)
-    lacks_deps = state.opened.own_deps and tool is not None and tool.policy.consults_application
+    lacks_deps = state.opened.own_deps and tool is not None and tool.runs_hooks
     runs_hooks = call.status == "waiting" and not lacks_deps
     if runs_hooks:
         facts = await gather_facts(app, conversation, call)

@@ -8,9 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import mend
+from toolpost.basics.jsontext import loads_strict, mend, source
 from toolpost.basics.messages import Attachment, Message, Part, Text, ToolCall
-from toolpost.basics.redact import Masker
+from toolpost.basics.redact import MASK, Masker
 from toolpost.journal.ids import new_run_id
 from toolpost.journal.opening import NewRun
 from toolpost.machine import events as ev
@@ -28,7 +28,7 @@ Prompt = str | Attachment | Sequence[str | Attachment]
 
 
 class ArgumentsError(UsageError):
-    """A direct call's arguments are no strict JSON object, or are past a limit."""
+    """A direct call's arguments are no strict JSON object, are past a limit, or hold a secret."""
 
 
 class CallOptions(TypedDict, total=False):
@@ -92,16 +92,25 @@ def new_call(
         raise ArgumentsError(f"Not run, because of its arguments: {flaw.detail}.")
 
     mask = config.masker()
+    check_no_secret(text, mask)
     principal = checked_principal(options.get("principal")) or ANONYMOUS
     toolset = config.toolset(config.allowed(principal), mask)
     id = new_run_id()
     opened = replace(
         _opening(id, config, principal, toolset, options),
-        messages=(_masked(Message("assistant", (call,)), mask),),
+        messages=(Message("assistant", (call,)),),
         direct=True,
         turn=turn,
     )
     return NewRun(id=id, opened=opened, toolset=toolset, key=_checked_key(options))
+
+
+def check_no_secret(arguments: str, mask: Masker) -> None:
+    """The journal takes no secret, and with one masked the call would run with other values."""
+    if mask.spellings and MASK in mask.known(source(loads_strict(arguments)).replace(MASK, "")):
+        raise ArgumentsError(
+            "Not run: its arguments hold one of the agent's secrets. Pass those through deps."
+        )
 
 
 def full_instructions(config: AgentConfig, text: str, mask: Masker) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from toolpost.basics.jsontext import Json, source
 from toolpost.basics.messages import Message, Reply, Usage
 from toolpost.client.model import Model
-from toolpost.machine import views
+from toolpost.machine.call_record import call_record
 from toolpost.machine.calls import CallState
 from toolpost.machine.state import State
 from toolpost.runtime.advance import Advance
@@ -151,7 +151,7 @@ def executed(span: Span, call: CallState, advance: Advance) -> None:
     if call.status != "done":
         span.fail(call.status)
     if _captures():
-        record = views.call_record(advance.conversation, call)
+        record = call_record(advance.conversation, call)
         arguments = advance.app.mask(source(record["arguments"]))
         span.set(
             {"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": record["result"]}

@@ -25,9 +25,10 @@ from toolpost.basics.errors import (
 from toolpost.basics.jsontext import mend
 from toolpost.journal.opening import CrowdedError
 from toolpost.runtime.agent import Agent, engine_of
-from toolpost.service import api, chat, console, visible
+from toolpost.service import api, chat, console
 from toolpost.service.auth import Authenticate, Authenticator
 from toolpost.service.context import Service
+from toolpost.service.errors import store_failure
 from toolpost.service.feed import Feed
 from toolpost.service.origins import AllowOrigins, checked_origins
 from toolpost.service.runner import Runner
@@ -116,7 +117,7 @@ def _explained(error: Exception) -> tuple[int, str]:
     if isinstance(error, RequestValidationError):  # FastAPI's own answer would echo the input
         return 422, "; ".join(map(_problem, error.errors()[:5]))
     if isinstance(error, StoreError):
-        return 503, visible.store_failure(error)
+        return 503, store_failure(error)
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             return status, str(error)

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, get_args
 
 from fastapi import HTTPException, Request, Response
+from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
@@ -18,9 +19,13 @@ class StrictRoute(APIRoute):
         handle = super().get_route_handler()
         if "requestBody" in (self.openapi_extra or {}):  # another protocol's, read by the route
             return handle
+        filters = _query_names(self.dependant)
+        is_listing = "limit" in filters
 
         async def handle_strictly(request: Request) -> Response:
             request = _StrictRequest(request.scope, request.receive)
+            if is_listing:
+                _check_filters(request, filters)
             if await request.body():
                 check_content_type(request)
                 has_fields = await request.json() not in ({}, None)
@@ -29,6 +34,23 @@ class StrictRoute(APIRoute):
             return await handle(request)
 
         return handle_strictly
+
+
+def _query_names(dependant: Dependant) -> set[str]:
+    own = {parameter.alias for parameter in dependant.query_params}
+    return own.union(*map(_query_names, dependant.dependencies))
+
+
+def _check_filters(request: Request, known: set[str]) -> None:
+    """A filter that was ignored would make a listing look like an answer to another question."""
+    for name in request.query_params:
+        if name not in known:
+            listed = ", ".join(sorted(known))
+            raise HTTPException(
+                422, f"There is no filter {name[:64]!r}. The filters are: {listed}."
+            )
+        if len(request.query_params.getlist(name)) > 1:
+            raise HTTPException(422, f"The filter {name!r} takes one value.")
 
 
 class _StrictRequest(Request):
@@ -57,7 +79,26 @@ def _parse(body: bytes) -> Any:
     return loads(text)
 
 
-def reply(shape: type[BaseModel], record: Json, status: int = 200) -> Response:
+def reply(shape: type, record: Json, status: int = 200) -> Response:
     """The members of `record` that `shape` publishes. FastAPI's own encoder would round numbers."""
-    published = shape.model_validate(record).model_dump()
-    return Response(dumps(published), status, media_type="application/json")
+    return Response(dumps(_published(shape, record)), status, media_type="application/json")
+
+
+def _published(shape: Any, value: Any) -> Any:
+    """A shape that is no model, as `Call` is, publishes its whole record."""
+    if isinstance(value, list):
+        return [_published(_model_in(shape), item) for item in value]
+    model = _model_in(shape)
+    if model is None or value is None:
+        return value
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    return {
+        name: _published(field.annotation, value.get(name, field.default))
+        for name, field in fields.items()
+    }
+
+
+def _model_in(shape: Any) -> type[BaseModel] | None:
+    if isinstance(shape, type) and issubclass(shape, BaseModel):
+        return shape
+    return next(filter(None, map(_model_in, get_args(shape))), None)

@@ -9,6 +9,7 @@ from toolpost.basics.jsontext import Json
 from toolpost.journal import events, leases
 from toolpost.journal.database import Transaction
 from toolpost.machine import events as ev
+from toolpost.machine import visibility
 from toolpost.machine.calls import UNSTARTED
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.people import Access
@@ -17,7 +18,6 @@ from toolpost.machine.state import UNFINISHED, State
 from toolpost.protocols import sse
 from toolpost.runtime.engine import Engine
 from toolpost.runtime.live import LiveDelta
-from toolpost.service import visible
 from toolpost.service.feed import Feed, Subscription
 
 KEEP_ALIVE = b": keep-alive\n\n"
@@ -136,7 +136,7 @@ async def event_frames(
     secrets = engine.config.masker()
 
     def frame_of(event: ev.Event) -> bytes:
-        record = secrets.deep(visible.event_record(access, follower.conversation, event))
+        record = secrets.deep(visibility.event_for(access, follower.conversation, event))
         return b"id: %d\n%b" % (state.head, sse.frame(record))
 
     if after == 0:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from toolpost.machine.calls import CallStatus
+from toolpost.machine.call_record import Call as Call
 from toolpost.machine.state import RunStatus
 from toolpost.runtime.decisions import MAX_REASON_LENGTH
 
@@ -63,7 +63,9 @@ class Approval(_Body):
 
 
 class Denial(_Body):
-    reason: _Reason = Field(default=None, description="The model reads it.")
+    reason: _Reason = Field(
+        default=None, description="The model reads it, and so may the customer."
+    )
     version: _Version = None
 
 
@@ -102,45 +104,6 @@ class Cost(BaseModel):
     model_currency: str
     tools: str
     tools_currency: str
-
-
-class Call(BaseModel):
-    id: str
-    run_id: str
-    time: str
-    agent: str
-    principal: str
-    tool: str
-    effect: Literal["read", "idempotent", "write"] | None
-    arguments: dict[str, Any]
-    status: CallStatus
-    approver: str | None
-    expires: str | None
-    decision: Literal["approved", "denied"] | None
-    decided_by: str | None
-    decided_at: str | None
-    reason: str | None
-    settled_by: str | None
-    result: str | None
-    repeat_of: str | None
-    attempts: int
-    seconds: float | None
-    cost: str
-    currency: str
-    note: str | None
-    flagged: bool
-    tenant: str | None
-    rule: str | None = Field(description="The rule that held or refused the call.")
-    version: int = Field(description="It changes when what a decider is shown does.")
-    summary: str | None
-    approvals: int | None = Field(description="How many different people must approve.")
-    approved_by: list[str]
-    editable: list[str]
-    edited_by: str | None
-    original_arguments: dict[str, Any] | None
-    completed_by: str | None
-    released_by: str | None
-    idempotency_key: str | None = Field(description="What its tool is given, to name the action.")
 
 
 class Tool(BaseModel):

@@ -2,8 +2,10 @@
 
 import asyncio
 import inspect
+import sys
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from toolpost.basics.errors import ToolError
@@ -59,10 +61,22 @@ def sole_cause(error: BaseException) -> BaseException:
     return error
 
 
+def _in_thread(function: Callable[..., Any], *given: object) -> Any:
+    """Django opens a connection for each thread, and closes them only in threads of its own."""
+    try:
+        return function(*given)
+    finally:
+        if (django := sys.modules.get("django.db")) and sys.modules[
+            "django.conf"
+        ].settings.configured:
+            with suppress(django.Error):
+                django.connections.close_all()
+
+
 async def call_hook(hook: Callable[..., Any], *given: object) -> Any:
     """Call a function of the application's, sync or async."""
     try:
-        value = hook(*given) if is_async(hook) else await workers.run(hook, *given)
+        value = hook(*given) if is_async(hook) else await workers.run(_in_thread, hook, *given)
         return await value if inspect.isawaitable(value) else value
     except (SystemExit, asyncio.CancelledError) as error:
         task = asyncio.current_task()
@@ -121,7 +135,7 @@ class Attempt:
             return
         cancellation.set(self._cancellation)
         try:
-            value = call()
+            value = _in_thread(call)
         except BaseException as error:
             self._deliver(Ending(error=error))
             return

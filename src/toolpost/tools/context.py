@@ -36,6 +36,7 @@ class Context(Generic[Deps]):
     call_id: str = ""
     deadline: float = float("inf")  # on the clock of time.time()
     _idempotency_key: str | None = field(default=None, repr=False)
+    _bound: str | None = field(default=None, repr=False)  # as the approver was shown it
     _charges: MutableSequence[Decimal] = field(default_factory=list, repr=False)
     _report: Callable[[str], None] = field(default=lambda text: None, repr=False)
 

@@ -14,6 +14,9 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from toolpost.basics.jsontext import Number
 
+LEFT_OUT = "[left out: a value of the type "
+
+_LARGE_ARRAY = 10_000
 _BINARY = (bytes, bytearray, memoryview)
 _COLLECTIONS = (Sequence, Set, ValuesView, Iterator)
 _LONGEST_IN_HEX = 64  # bytes: enough for an id or a checksum
@@ -55,6 +58,8 @@ class Converter:
                 return self._object(columns)
             if isinstance(value, _COLLECTIONS):
                 return self._array(value)
+            if hasattr(type(value), "tolist"):  # NumPy's arrays and scalars, and their like
+                return self.convert(_as_list(value))
         self._room += 1  # it is about to be counted again
         converted = dumped(value, _jsonable)
         if isinstance(converted, float):
@@ -93,14 +98,25 @@ def _is_record(value: object) -> bool:
 
 
 def _jsonable(value: object) -> Any:
-    return to_jsonable_python(value, inf_nan_mode="null", fallback=row_as_dict)
+    return to_jsonable_python(value, inf_nan_mode="null", fallback=as_json_like)
 
 
-def row_as_dict(value: object) -> dict[Any, Any]:
-    """For pydantic to call with a value that it does not know."""
-    if (columns := columns_of(value)) is None:
-        raise TypeError(f"A value of the type {type(value).__name__} is not JSON-like.")
-    return dict(columns)
+def as_json_like(value: Any) -> Any:
+    """For pydantic to call with a value that it does not know. Its insides are never shown."""
+    if (columns := columns_of(value)) is not None:
+        return dict(columns)
+    if isinstance(value, memoryview):
+        return _readable(value)
+    if hasattr(type(value), "tolist"):
+        return value.tolist()
+    return f"{LEFT_OUT}{type(value).__name__}]"
+
+
+def _as_list(value: Any) -> Any:
+    """A large array is converted only as far as it is read."""
+    return (
+        iter(value) if getattr(value, "ndim", 0) and value.size > _LARGE_ARRAY else value.tolist()
+    )
 
 
 def columns_of(value: Any) -> Iterable[tuple[Any, Any]] | None:

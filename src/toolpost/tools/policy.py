@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, Literal, TypedDict
 
 from toolpost.basics.errors import UsageError
@@ -72,11 +73,11 @@ class Policy:
         """Whether the options alone can make a call wait for a person."""
         return bool(self.confirm) or any(quota.over == "confirm" for quota in self.quotas)
 
-    @property
-    def consults_application(self) -> bool:
-        """Whether admitting a call runs a hook or draws on a quota."""
-        hooks = (self.check, self.key, self.confirm, self.approver, self.approvals, self.summary)
-        return bool(self.quotas) or any(map(callable, hooks))
+    @cached_property
+    def has_admission_hooks(self) -> bool:
+        """Any option that is a function counts, so a new one cannot be forgotten here."""
+        options = [value for name, value in vars(self).items() if name != "reconcile"]
+        return bool(self.quotas) or any(map(callable, options))
 
 
 def policy_from(options: ToolOptions, schema: Json, aliases: Mapping[str, str | None]) -> Policy:

@@ -1,6 +1,7 @@
 """Turning what a tool returned into what the model is sent."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from os.path import commonprefix
 from typing import Any
 
@@ -10,7 +11,8 @@ from toolpost.basics.jsontext import dumps, mend
 from toolpost.basics.messages import Attachment, Image
 from toolpost.basics.redact import Masker
 from toolpost.basics.text import cut_to_bytes, size_in_bytes, with_cut_notice
-from toolpost.tools.plain import Converter, columns_of, dumped, rebuilt, row_as_dict
+from toolpost.tools.plain import LEFT_OUT, Converter, as_json_like, columns_of, dumped, rebuilt
+from toolpost.tools.returns import by_attributes
 
 MAX_ATTACHMENT_BYTES = 20 * 2**20
 
@@ -90,7 +92,10 @@ def _text(value: object, returns: TypeAdapter[Any] | None, converter: Converter)
         value = _declared(value, returns)
     if isinstance(value, str):
         return value
-    return dumps(converter.convert(value)).decode()
+    converted = converter.convert(value)
+    if isinstance(converted, str) and converted.startswith(LEFT_OUT):  # there is nothing else
+        raise TypeError(f"A value of the type {type(value).__name__} is not JSON-like.")
+    return dumps(converted).decode()
 
 
 def _declared(value: object, returns: TypeAdapter[Any]) -> Any:
@@ -108,7 +113,7 @@ def _filtered_in_batches(rows: list[Any], returns: TypeAdapter[Any]) -> Iterator
 
 def _filtered(value: object, returns: TypeAdapter[Any]) -> Any:
     def dump(valid: object) -> Any:
-        return returns.dump_python(valid, mode="json", warnings="error", fallback=row_as_dict)
+        return returns.dump_python(valid, mode="json", warnings="error", fallback=as_json_like)
 
     return dumped(rebuilt(_validated(value, returns), _without_extras), dump)
 
@@ -117,25 +122,25 @@ def _validated(value: object, returns: TypeAdapter[Any]) -> Any:
     """Rows are read by their columns' names, unless the declared type wants them as they are."""
     if isinstance(value, Iterator):
         value = list(value)
-    rows = []
 
     def by_name(item: Any) -> Any:
         if isinstance(item, memoryview):
             return bytes(item)
+        if hasattr(type(item), "tolist") and columns_of(item) is None:
+            return item.tolist()
         if isinstance(item, dict) or (columns := columns_of(item)) is None:
             return item
-        rows.append(item)
         return dict(columns)
 
     def validate(given: object) -> Any:
         return returns.validate_python(given, from_attributes=True, extra="ignore", by_name=True)
 
-    try:
-        return validate(rebuilt(value, by_name, into_records=False))
-    except ValidationError:
-        if not rows:
-            raise
-    return validate(value)
+    named = rebuilt(value, by_name, into_records=False)
+    with suppress(ValidationError):
+        return validate(named)
+    with suppress(ValidationError):
+        return validate(value)
+    return validate(by_attributes(named, returns))
 
 
 def _without_extras(value: Any) -> Any:

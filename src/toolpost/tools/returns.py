@@ -3,7 +3,7 @@
 import inspect
 import operator
 import typing
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -50,6 +50,39 @@ def result_adapter(hint: Any) -> TypeAdapter[Any] | None:
         raise UsageError(f"its return type cannot be read: {str(error).splitlines()[0]}") from None
     declares_fields = any("properties" in part for part in subschemas(schema))
     return adapter if declares_fields else None
+
+
+def by_attributes(value: Any, returns: TypeAdapter[Any]) -> Any:
+    """Each object as a dict of its declared fields. Pydantic does this for its own models alone."""
+    root = returns.json_schema(by_alias=False, schema_generator=_Tolerant)
+
+    def picked(item: Any, schema: Json) -> Any:
+        if "$ref" in schema:
+            return picked(item, root["$defs"][schema["$ref"].rpartition("/")[2]])
+        if item is None or isinstance(item, str | bytes | int | float):
+            return item
+        for branch in schema.get("anyOf") or schema.get("oneOf") or ():
+            if (found := picked(item, branch)) is not item:
+                return found
+        if "items" in schema and isinstance(item, Iterable) and not isinstance(item, dict):
+            return [picked(each, schema["items"]) for each in item]
+        if isinstance(values := schema.get("additionalProperties"), dict) and isinstance(
+            item, dict
+        ):
+            return {name: picked(each, values) for name, each in item.items()}
+        declared = schema.get("properties", {})
+        present = _members(item, declared)
+        if not declared or not present.keys() >= set(schema.get("required", ())):
+            return item
+        return {name: picked(each, declared[name]) for name, each in present.items()}
+
+    return picked(value, root)
+
+
+def _members(item: Any, names: Iterable[str]) -> Json:
+    if isinstance(item, dict):
+        return {name: item[name] for name in names if name in item}
+    return {name: getattr(item, name) for name in names if hasattr(item, name)}
 
 
 def _adapter(hint: Any) -> TypeAdapter[Any]:

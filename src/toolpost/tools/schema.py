@@ -52,10 +52,16 @@ def _wording(error: jsonschema_rs.ValidationError) -> str:
     branches = getattr(error.kind, "context", None)
     if error.kind.name != "anyOf" or not branches:
         return error.message
+    # A branch of another type says nothing about what is wrong with a value of the right type.
+    of_its_type = [branch for branch in branches if not _is_of_other_type(error, branch[0])]
     return ", or ".join(
         _problem(branch[0].instance_path[len(error.instance_path) :], _wording(branch[0]))
-        for branch in branches
+        for branch in of_its_type or branches
     )
+
+
+def _is_of_other_type(error: jsonschema_rs.ValidationError, cause: Any) -> bool:
+    return bool(cause.kind.name == "type" and cause.instance_path == error.instance_path)
 
 
 def _problem(path: Any, message: str) -> str:

@@ -13,6 +13,7 @@ from typing_extensions import ParamSpec, TypeVar
 
 from toolpost.basics.errors import UsageError
 from toolpost.basics.jsontext import Json, digest
+from toolpost.tools.context import Hook
 from toolpost.tools.policy import ToolOptions as ToolOptions
 from toolpost.tools.policy import policy_from
 from toolpost.tools.schema import normal_form
@@ -48,6 +49,8 @@ class Tool(Generic[R, P]):
         self.description = options.get("description") or signature.description
         self.schema = signature.schema
         self.effect = self.policy.effect
+        # For a source of tools that adds values of its own: gives those for an approver to see.
+        self.bind: Hook | None = None
         self.secrets: set[str] = set()  # of the server behind it, if there is one
 
     @classmethod
@@ -73,6 +76,11 @@ class Tool(Generic[R, P]):
         options = (policy.confirm, policy.approver, policy.approvals, policy.key)
         needs = [_code_of(option) if callable(option) else option for option in options]
         return digest(self.effect, normal_form(self.schema), needs, self.signature.constants)
+
+    @property
+    def runs_hooks(self) -> bool:
+        """Whether admitting a call runs any of the application's code, or draws on a quota."""
+        return bool(self.bind) or self.policy.has_admission_hooks
 
     def __call__(self, /, *arguments: P.args, **keywords: P.kwargs) -> R:
         return self.function(*arguments, **keywords)

@@ -310,3 +310,49 @@ def test_pages_fit_the_screen_and_axe_finds_nothing_serious(desk, visit, options
             assert page.locator("main img, main script").count() == 0
         assert page.locator("html").get_attribute("lang") == ("zh-Hans" if options else "en")
     assert findings == []
+
+
+@pytest.mark.slow
+@on_sqlite
+def test_typing_never_becomes_a_command_when_a_colleague_decides_first(desk, visit):
+    first, second = desk.refund("A1"), desk.refund("A2")
+    page = visit("sam", f"/calls/{first}")
+    page.keyboard.press("d")
+    page.keyboard.type("The customer ")
+    desk.agent.sync.approve(first, by=desk.person("sue"))
+    expect(page.get_by_text("Approved by sue.")).to_be_visible()
+    page.keyboard.type("just wants a photo", delay=60)
+    expect(page.get_by_label("Reason for denying")).to_have_value("The customer just wants a photo")
+
+    page.keyboard.press("Escape")  # so that the same words miss the field
+    page.keyboard.type("just wants a photo, as a rule\n", delay=120)
+    page.wait_for_timeout(500)
+    assert desk.run_of(second).calls[0].status == "waiting"
+
+
+@pytest.mark.slow
+@on_sqlite
+@pytest.mark.parametrize(
+    ("asked", "edited", "words", "status"),
+    [(900, 200, "last approval", "done"), (200, 900, "then need 1 more", "waiting")],
+)
+def test_the_review_of_an_edit_states_the_rule_for_the_new_values(
+    desk, visit, asked, edited, words, status
+):
+    call = desk.refund("A1", asked)
+    page = visit("fin", f"/calls/{call}/edit")
+    page.get_by_label("amount").fill(str(edited))
+    button(page, "Review").click()
+    expect(page.locator(".standing")).to_contain_text(words)
+    button(page, "Approve change").click()
+    eventually(lambda: (now := desk.run_of(call).calls[0]).edited_by and now.status == status)
+
+
+@pytest.mark.slow
+@on_sqlite
+def test_a_failed_run_can_be_cancelled(desk, visit):
+    run = desk.say("outage")
+    page = visit("ops", f"/runs/{run.id}")
+    page.get_by_role("link", name="Cancel").click()
+    page.get_by_role("button", name="Cancel").click()
+    eventually(lambda: desk.agent.sync.get(run.id).status == "cancelled")

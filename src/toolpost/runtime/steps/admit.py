@@ -39,7 +39,7 @@ class Admitter:
             if inspection.is_refused:
                 continue
             # The reply is on disk before any hook runs.
-            if inspection.tool.policy.consults_application and not await self._lease.commit():
+            if inspection.tool.runs_hooks and not await self._lease.commit():
                 return []
             try:
                 await inspection.consult(advance.seconds_left(), await self._history_for(call))

@@ -105,20 +105,22 @@ class _Running:
             logger.error("The tool %s timed out (%s)", self.tool.name, self.call.id)
             return Outcome("timed_out")
         if ending.error is not None:
-            return self._failure(sole_cause(ending.error))
+            return self._failure(ending.error)
         if isinstance(ending.value, Deferral):
             return Outcome("deferred", until=self._advance.now() + ending.value.seconds)
         return outcome_of(self._advance, self.tool, ending.value)
 
-    def _failure(self, error: BaseException) -> Outcome:
-        app = self._advance.app
+    def _failure(self, raised: BaseException) -> Outcome:
+        app, error = self._advance.app, sole_cause(raised)
         if isinstance(error, ToolError | DoubtError):
             words = cut_to_bytes(app.masked(str(error)), self._advance.state.limits.result_bytes)
             if isinstance(error, DoubtError):
                 return Outcome("doubtful", words)
-            return Outcome(
-                "declined", words, is_conflict=isinstance(error, ConflictingRequestError)
-            )
+            if error is not raised and self.call.has_effect:
+                why = f"One task of a group refused, and another may have acted. It said: {words}"
+                return Outcome("doubtful", why)
+            is_conflict = isinstance(error, ConflictingRequestError)
+            return Outcome("declined", words, is_conflict=is_conflict)
         if not isinstance(error, asyncio.CancelledError):
             self._advance.log_error(f"The tool {self.tool.name} raised", error)
         return Outcome("raised", type(error).__name__, cause=_cause_of(error))

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from toolpost.journal import events, listings
-from toolpost.machine import views
+from toolpost.machine import visibility
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.people import Access
 from toolpost.runtime.starting import CallOptions, new_call
@@ -24,7 +24,7 @@ router = APIRouter(route_class=StrictRoute)
 
 def _shown(access: Access, conversation: Conversation, call_id: str) -> Response:
     call = conversation.run.calls[call_id]
-    return reply(shapes.Call, views.call_record_for(access, conversation, call))
+    return reply(shapes.Call, visibility.call_for(access, conversation, call))
 
 
 @router.get("/tools", response_model=shapes.ToolList)
@@ -70,7 +70,7 @@ async def list_pending_calls(
 ) -> Response:
     """The calls that wait, are deferred or are in doubt, oldest first."""
     page = await engine.read(listings.pending, access, after, limit)
-    calls = [views.call_record_for(access, *found) for found in page.calls]
+    calls = [visibility.call_for(access, *found) for found in page.calls]
     return reply(shapes.Inbox, {"calls": calls, "next": page.next})
 
 

@@ -8,11 +8,12 @@ from fastapi.responses import StreamingResponse
 from msgspec.structs import replace
 
 from toolpost.journal import events, listings
+from toolpost.machine import visibility
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.people import Access
 from toolpost.machine.state import RunStatus
 from toolpost.runtime.starting import RunOptions, new_run
-from toolpost.service import shapes, visible
+from toolpost.service import shapes
 from toolpost.service.bodies import StrictRoute, reply
 from toolpost.service.context import (
     CallerAccess,
@@ -31,7 +32,7 @@ _RECONCILE_WAIT_SECONDS = 10
 
 
 def _shown(access: Access, conversation: Conversation, status: int = 200) -> Response:
-    return reply(shapes.Run, visible.run_record(access, conversation), status)
+    return reply(shapes.Run, visibility.run_for(access, conversation), status)
 
 
 @router.post("/runs", status_code=202, response_model=shapes.Run)

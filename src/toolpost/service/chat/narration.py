@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 from toolpost.basics.jsontext import Json
 from toolpost.basics.messages import Message
 from toolpost.basics.redact import Masker
-from toolpost.machine import commands, views
+from toolpost.machine import commands, views, visibility
+from toolpost.machine.call_record import arguments_of, call_record, result_of
 from toolpost.machine.calls import OPEN, UNSTARTED, CallState
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.people import Access
 from toolpost.machine.state import RunStatus
 from toolpost.runtime.live import LiveDelta, with_secrets
-from toolpost.service import visible
 from toolpost.service.chat.asks import approval_id
 
 Kind = Literal["reasoning", "text"]
@@ -144,7 +144,9 @@ class Narrator:
             yield Waiting(f"{others[0].id}_{status}", status, _WAITING_TEXTS[status])
         problem = None
         if run.status in ("failed", "stopped"):
-            problem = visible.reason(self._access, conversation) or f"The run has {run.status}."
+            problem = (
+                visibility.reason_for(self._access, conversation) or f"The run has {run.status}."
+            )
         yield Ending(run.id, run.status, problem, self.questions(conversation))
 
     def questions(self, conversation: Conversation) -> list[Question]:
@@ -181,7 +183,7 @@ class Narrator:
             is_refused = call.status == "denied" and decider == conversation.run.opened.principal
             yield Result(
                 call.id,
-                views.result_of(conversation, call) or "",
+                result_of(conversation, call) or "",
                 is_done=call.status == "done",
                 refused_approval=approval_id(call) if is_refused else None,
             )
@@ -202,7 +204,7 @@ class Narrator:
         return is_open and commands.may_approve(run, call, self._access)
 
     def _question(self, conversation: Conversation, call: CallState) -> Question:
-        record = views.call_record(conversation, call)
+        record = call_record(conversation, call)
         sentences = [record["summary"], record["note"]]
         if call.repeat_of:
             sentences.append("The same was already done earlier in this conversation.")
@@ -216,5 +218,5 @@ class Narrator:
 
 
 def shown_arguments(conversation: Conversation, call: CallState, secrets: Masker) -> Json:
-    arguments: Json = secrets.deep(views.arguments_of(conversation, call))
+    arguments: Json = secrets.deep(arguments_of(conversation, call))
     return arguments

@@ -10,8 +10,9 @@ from pydantic import BaseModel, Field
 from toolpost.basics.errors import NotFoundError
 from toolpost.basics.jsontext import Json, dumps
 from toolpost.journal import conversations
+from toolpost.machine import visibility
 from toolpost.machine.state import RunStatus
-from toolpost.service import shapes, visible
+from toolpost.service import shapes
 from toolpost.service.bodies import StrictRoute, check_content_type, reply
 from toolpost.service.chat import ag_ui, ai_sdk, streams
 from toolpost.service.chat.asks import parse
@@ -120,7 +121,7 @@ async def ai_sdk_messages(chat: TheChat, until: RunId = None, limit: PageSize = 
 @router.post("/ai-sdk/{conversation_id:path}/stop", response_model=shapes.Run)
 async def stop_turn(chat: TheChat) -> Response:
     """Cancel the current turn. Closing a stream does not."""
-    return reply(shapes.Run, visible.run_record(chat.access, await chat.stop()))
+    return reply(shapes.Run, visibility.run_for(chat.access, await chat.stop()))
 
 
 @router.get("/conversations", response_model=ConversationPage)
@@ -141,7 +142,7 @@ async def get_conversation(
     """The latest turns of one of the caller's own conversations, oldest first."""
     turns = await chat.turns(until, limit)
     records = [
-        chat.secrets.deep(visible.run_record(chat.access, conversation))
+        chat.secrets.deep(visibility.run_for(chat.access, conversation))
         | {"message_id": message_id}
         for message_id, conversation in turns
     ]

@@ -10,10 +10,10 @@ from toolpost.journal.conversations import Turn
 from toolpost.machine import views
 from toolpost.machine.conversation import Conversation
 from toolpost.protocols import sse
-from toolpost.service import visible
 from toolpost.service.chat import ag_ui, ai_sdk
 from toolpost.service.chat.narration import Item, reply_id
 from toolpost.service.chat.turns import Accepted, Chat
+from toolpost.service.errors import store_failure
 from toolpost.service.following import KEEP_ALIVE, is_resting
 
 _QUIET_SECONDS = 15
@@ -112,5 +112,5 @@ def _frames(events: Iterable[Json]) -> bytes:
 
 def _problem(error: ToolpostError) -> str:
     if isinstance(error, StoreError):
-        return visible.store_failure(error)
+        return store_failure(error)
     return str(error)

@@ -5,20 +5,15 @@ from collections.abc import Sequence
 
 from toolpost.basics.jsontext import Json
 from toolpost.basics.messages import File, Image, Message
-from toolpost.machine import commands, resuming, views
 from toolpost.machine import events as ev
+from toolpost.machine import views, visibility
 from toolpost.machine.calls import PENDING, CallState
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.people import Access
-from toolpost.machine.state import UNFINISHED, State
+from toolpost.machine.state import State
 
 # The events that a call's history leaves out, since a neighbour says the same.
 _UNTOLD = (ev.Admitted, ev.Charged, ev.Denied)
-
-
-def is_staff(access: Access, run: State) -> bool:
-    """Staff are shown a tool's own errors. Whoever else reaches a call is the one who asked."""
-    return access.is_operator or access.owner != run.opened.principal
 
 
 def sees_run(access: Access, run: State) -> bool:
@@ -28,34 +23,9 @@ def sees_run(access: Access, run: State) -> bool:
 # Calls
 
 
-def actions(access: Access, run: State, call: CallState) -> list[str]:
-    """What this person can do to the call now."""
-    now = time.time()
-    if call.status == "in_doubt" and commands.may_settle(run, call, access):
-        return ["settle"]
-    if call.status == "deferred" and commands.may_complete(run, call, access):
-        return ["complete"]
-    if call.status != "waiting" or _is_overdue(call):
-        return []
-    allowed = []
-    if commands.may_deny(run, call, access):
-        allowed.append("deny")
-    if commands.may_approve(run, call, access):
-        if commands.approve(run, call, access, now):
-            allowed.append("approve")
-        if call.hold and call.hold.request.editable:
-            allowed.append("edit")
-    return allowed
-
-
-def _is_overdue(call: CallState) -> bool:
-    # A second early, since a decision that is offered must still be possible when it is tried.
-    return call.status == "waiting" and (call.deadline or 0) <= time.time() + 1
-
-
-def may_release(access: Access, run: State, call: CallState) -> bool:
-    is_held = call.has_effect and call.status == "done" and call.counts
-    return is_held and commands.may_settle(run, call, access)
+def actions(access: Access, run: State, call: CallState) -> list[visibility.CallAction]:
+    # A second ahead, since a decision that is offered must still be possible when it is tried.
+    return visibility.call_actions(access, run, call, time.time() + 1)
 
 
 def call_view(
@@ -63,26 +33,23 @@ def call_view(
 ) -> Json:
     """`to_decide` shows a pending call's sensitive arguments to someone who can act on it."""
     run = conversation.run
-    if to_decide:
-        view = views.call_record_for(access, conversation, call)
-    else:
-        view = views.call_record(conversation, call)
-    allowed = actions(access, run, call)
+    view = visibility.call_for(access, conversation, call, to_decide)
+    possible = actions(access, run, call)
+    allowed = [action for action in possible if action != "release"]
     view |= {
         "actions": allowed,
         "needs_me": bool({"approve", "settle", "complete"}.intersection(allowed)),
         "stamp": f"{call.version} {' '.join(allowed)}" if allowed else "",
         "is_pending": call.status in PENDING,
-        "is_staff": is_staff(access, run),
+        "may_release": "release" in possible,
+        "is_staff": visibility.is_staff(access, run),
         "sees_run": sees_run(access, run),
         "over": call.hold.over if call.hold else (),
         "warnings": call.hold.warnings if call.hold else (),
         "doubt": call.doubt or "",
     }
-    if _is_overdue(call):
+    if call.status == "waiting" and call.has_expired(time.time() + 1):
         view["status"] = "expired"
-    if not view["is_staff"]:
-        view["note"] = None
     return view
 
 
@@ -114,12 +81,6 @@ def _step(conversation: Conversation, event: ev.Event) -> Json:
 def run_view(access: Access, conversation: Conversation) -> Json:
     run = conversation.run
     cost, currency = views.model_cost(run)
-    can_resume = resuming.reopens(run, run.limits if access.is_operator else None)
-    allowed = []
-    if run.status in ("failed", "stopped") and can_resume and not run.opened.own_deps:
-        allowed.append("resume")
-    if run.status in UNFINISHED and not run.cancelled:
-        allowed.append("cancel")
     return {
         "id": run.id,
         "title": views.title_of(conversation),
@@ -131,7 +92,7 @@ def run_view(access: Access, conversation: Conversation) -> Json:
         "cause": run.ended and run.ended.cause,
         "cancelled_by": run.cancelled and run.cancelled.by,
         "detail": views.reason_of(conversation) if access.is_operator else None,
-        "actions": allowed,
+        "actions": visibility.run_actions(access, run),
         "calls": [{"tool": call.tool, "status": call.status} for call in run.calls.values()],
         "usage": views.usage_of(run),
         "model_cost": cost,
@@ -163,8 +124,7 @@ def timeline(access: Access, conversation: Conversation, events: Sequence[ev.Eve
         entry: Json = {"kind": type(event).__name__.lower(), "at": event.at}
         if isinstance(event, ev.Replied | ev.Unanswered):
             request = views.request_record(conversation, run.requests[event.request])
-            if not access.is_operator:  # a provider's error names its address
-                request["error"] = None
+            request = visibility.request_for(access, request)
             entries.append(entry | {"request": request, "calls": made_by.pop(event.request, [])})
         elif isinstance(event, ev.Ended):
             entries.append(entry | {"status": event.status})

@@ -10,6 +10,7 @@ from toolpost.basics.errors import ConflictError, UsageError
 from toolpost.basics.jsontext import StrictError, loads_strict, source
 from toolpost.journal import events
 from toolpost.machine import views
+from toolpost.machine.call_record import arguments_of
 from toolpost.machine.calls import CallState
 from toolpost.machine.conversation import Conversation
 from toolpost.service.console import display
@@ -66,6 +67,7 @@ async def submit(
     call_id: str,
     version: Annotated[int, Form()],
     step: Annotated[str, Form()] = "review",
+    leaves: Annotated[str, Form()] = "",
 ) -> Response:
     conversation, call = await visit.engine.read(events.find_call, visit.access, call_id)
     may_edit = "edit" in display.actions(visit.access, conversation.run, call)
@@ -74,8 +76,8 @@ async def submit(
     fields = _fields(conversation, call, await request.form())
     changed = [field for field in fields if field.is_changed]
 
-    async def show(template: str, problem: dict[str, str] | None = None) -> Response:
-        values = {"fields": fields, "shown": version, "problem": problem}
+    async def show(template: str, problem: dict[str, str] | None = None, **more: Any) -> Response:
+        values = {"fields": fields, "shown": version, "problem": problem, **more}
         return await call_page(
             visit, narrowing, call_id, template, 422 if problem else 200, **values
         )
@@ -86,10 +88,12 @@ async def submit(
         return await show("edit.html", {"kind": "unchanged"})
     if not all(field.is_readable for field in changed):
         return await show("edit.html", {"kind": "unreadable"})
-    if step != "approve":
-        return await show("review.html")
     try:
         arguments = {field.name: field.value() for field in changed}
+        trial = await visit.engine.decisions.try_edit(visit.access, call_id, arguments)
+        edited = display.call_view(visit.access, trial, trial.run.calls[call_id])
+        if step != "approve" or leaves != edited["status"]:  # the rule may have changed since
+            return await show("review.html", edited=edited)
         after = await visit.engine.decisions.approve(visit.access, call_id, arguments, version)
     except ConflictError:
         return await _too_late(visit, narrowing, call_id, version)
@@ -115,7 +119,7 @@ async def _too_late(visit: Visit, narrowing: Narrowing, call_id: str, version: i
 
 
 def _fields(conversation: Conversation, call: CallState, typed: FormData) -> list[Field]:
-    arguments = views.arguments_of(conversation, call, exact=True)
+    arguments = arguments_of(conversation, call, exact=True)
     schemas = call.offer.spec.schema.get("properties", {}) if call.offer else {}
     fields = []
     for name in call.hold.request.editable if call.hold else ():

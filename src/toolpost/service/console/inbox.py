@@ -12,6 +12,7 @@ from toolpost.basics.money import plain
 from toolpost.journal import events, quotas, search
 from toolpost.journal.database import Transaction
 from toolpost.journal.search import FoundCall, Page
+from toolpost.machine import visibility
 from toolpost.machine.calls import PENDING, CallState
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.people import Access
@@ -149,7 +150,6 @@ def _details(
         "history": display.history(conversation, call, events.events_of(transaction, run.id)),
         "original": _original(transaction, access, call),
         "quotas": _quota_use(transaction, access, conversation, call),
-        "may_release": display.may_release(access, run, call),
         "turns": turns,
         "earlier_turns": count - len(turns),
     }
@@ -197,7 +197,7 @@ def _quota_use(
     own = (subject_of(run, "principal"), subject_of(run, "conversation"))
     uses = []
     for draw in call.hold.draws:
-        if draw.subject in own or display.is_staff(access, run):
+        if draw.subject in own or visibility.is_staff(access, run):
             used = quotas.used_by(transaction, run, draw, transaction.now())
             whole = max(draw.limit, used + draw.amount) or Decimal(1)
             uses.append(

@@ -48,6 +48,7 @@ async def run(visit: Looking, run_id: str) -> Response:
     return visit.browser.page(
         "run.html",
         subject=run_id,
+        is_operator=visit.access.is_operator,
         run=display.run_view(visit.access, found),
         timeline=display.timeline(visit.access, found, journal),
         turns=await visit.engine.read(search.count_turns, found),

@@ -4,10 +4,12 @@
 
 const POLL_MS = 2000;
 const SILENCE_MS = 6000; // a request that takes longer counts as a lost connection
+const TYPING_MS = 1500; // after a letter that is no shortcut, someone is taken to be typing
 const ARMING_MS = 500; // the second half of a double tap must not land on the next page
 
 const { root, person, poll } = document.body.dataset;
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const isField = (element) => element.matches("input:not([type=radio]), textarea, select");
 const byId = (id) => document.getElementById(id);
 
 // Deciding
@@ -47,6 +49,7 @@ function merge(fresh) {
   for (const part of all("[data-live]")) {
     const html = fresh.getElementById(part.id)?.innerHTML;
     if (html === undefined || html === served.get(part.id)) continue;
+    if (part.contains(document.activeElement) && isField(document.activeElement)) continue;
     served.set(part.id, html);
     part.innerHTML = html;
     if (chat) arm();
@@ -133,8 +136,18 @@ function step(by) {
   if (link) link.click();
 }
 
+// Typing that has missed its field must never become a command. A word that begins with a shortcut
+// can open a page, so the time of the last stray letter is kept across pages.
+function isStrayTyping(key) {
+  const wasTyping = Date.now() - Number(sessionStorage.getItem("typed")) < TYPING_MS;
+  const isShortcut = "jk".includes(key) || all("[data-key]").some((each) => each.dataset.key === key);
+  const isStray = key.length === 1 && (wasTyping || !isShortcut);
+  if (isStray) sessionStorage.setItem("typed", Date.now());
+  return isStray || (wasTyping && key === "enter");
+}
+
 document.addEventListener("keydown", (event) => {
-  const isTyping = event.target.matches("input:not([type=radio]), textarea, select");
+  const isTyping = isField(event.target);
   if (event.key === "Enter" && event.repeat) event.preventDefault();
   if (event.key === "Escape" && !event.isComposing) event.target.blur();
   if (event.key === "Enter" && !event.shiftKey && !event.isComposing && "sends" in event.target.dataset) {
@@ -143,6 +156,12 @@ document.addEventListener("keydown", (event) => {
   }
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
   const key = event.key.toLowerCase();
+  const decides = event.target.form?.hasAttribute("data-decides") && event.target.matches("button");
+  if (isStrayTyping(key)) {
+    if (decides) event.preventDefault();
+    if (decides) event.target.blur();
+    return;
+  }
   const target = all("[data-key]").find((element) => element.dataset.key === key);
   if (key === "j") step(1);
   else if (key === "k") step(-1);

@@ -1,0 +1,118 @@
+"""What one person is shown of a run or a call, and what they can do to it.
+
+The API, the console, chat and the command only draw what this gives them.
+"""
+
+from typing import Literal
+
+from toolpost.basics.jsontext import Json
+from toolpost.machine import commands, resuming, views
+from toolpost.machine import events as ev
+from toolpost.machine.call_record import STAFF_ONLY, call_record
+from toolpost.machine.calls import PENDING, CallState
+from toolpost.machine.conversation import Conversation
+from toolpost.machine.people import Access
+from toolpost.machine.state import State
+
+CallAction = Literal["approve", "deny", "edit", "settle", "complete", "release"]
+RunAction = Literal["resume", "cancel"]
+
+# A provider's error names its address, and often an account or a key's prefix.
+_REQUEST_FAILED = "The model gave no answer."
+_RUN_FAILED = "The model gave no answer. Resume the run to try again."
+
+
+def is_staff(access: Access, run: State) -> bool:
+    """Staff read notes and a tool's own errors. Anyone else who reaches a call asked for it."""
+    return access.trusted or access.is_operator or access.owner != run.opened.principal
+
+
+# What they can do
+
+
+def call_actions(access: Access, run: State, call: CallState, now: float) -> list[CallAction]:
+    if call.status == "in_doubt":
+        return ["settle"] if commands.may_settle(run, call, access) else []
+    if call.status == "deferred":
+        return ["complete"] if commands.may_complete(run, call, access) else []
+    if call.status == "done" and call.has_effect and call.counts:
+        return ["release"] if commands.may_settle(run, call, access) else []
+    if call.status != "waiting" or call.has_expired(now):
+        return []
+    actions: list[CallAction] = ["deny"] if commands.may_deny(run, call, access) else []
+    if commands.may_approve(run, call, access):
+        if commands.approve(run, call, access, now):  # nothing, if they have already approved
+            actions.append("approve")
+        if call.hold and call.hold.request.editable:
+            actions.append("edit")
+    return actions
+
+
+def run_actions(access: Access, run: State) -> list[RunAction]:
+    """Only an operator can give a stopped run new limits."""
+    actions: list[RunAction] = []
+    can_reopen = resuming.reopens(run, run.limits if access.is_operator else None)
+    if run.status in ("failed", "stopped") and can_reopen and not run.opened.own_deps:
+        actions.append("resume")
+    if commands.cancel(run, None):
+        actions.append("cancel")
+    return actions
+
+
+# What they are shown
+
+
+def call_for(
+    access: Access, conversation: Conversation, call: CallState, to_decide: bool = True
+) -> Json:
+    """With `to_decide`, someone who can move a pending call on is shown its exact values."""
+    run = conversation.run
+    can_act = call.status in PENDING and commands.may_act(run, call, access)
+    record = call_record(conversation, call, exact=to_decide and can_act)
+    is_being_asked = can_act and call.status == "waiting"
+    if is_staff(access, run) or is_being_asked:
+        return record
+    return record | dict.fromkeys(STAFF_ONLY)
+
+
+def run_for(access: Access, conversation: Conversation) -> Json:
+    """Only operators see how the agent is set up."""
+    run = conversation.run
+    record: Json = views.run_record(conversation) | {
+        "reason": reason_for(access, conversation),
+        "pending": [call_for(access, conversation, call) for call in views.pending_calls(run)],
+        "calls": [call_for(access, conversation, call, False) for call in run.calls.values()],
+    }
+    record["requests"] = [request_for(access, request) for request in record["requests"]]
+    return record | views.offer_record(conversation) if access.is_operator else record
+
+
+def request_for(access: Access, request: Json) -> Json:
+    if access.is_operator or not request["error"]:
+        return request
+    return request | {"error": _REQUEST_FAILED}
+
+
+def event_for(access: Access, conversation: Conversation, event: ev.Event) -> Json:
+    record = views.event_record(conversation, event)
+    if isinstance(event, ev.CallEvent):
+        record["call"] = call_for(access, conversation, conversation.run.calls[event.call], False)
+    if "request" in record:
+        record["request"] = request_for(access, record["request"])
+    if isinstance(event, ev.Ended) and _quotes_provider(event) and not access.is_operator:
+        record["reason"] = _RUN_FAILED
+    return record
+
+
+def reason_for(access: Access, conversation: Conversation) -> str | None:
+    run = conversation.run
+    if run.status != "failed" or run.ended is None or access.is_operator:
+        return views.reason_of(conversation, is_staff(access, run))
+    if _quotes_provider(run.ended):
+        return _RUN_FAILED
+    return views.text_of(conversation, run.ended.reason)
+
+
+def _quotes_provider(ended: ev.Ended) -> bool:
+    """Every other failure has a cause, and a reason in our own words."""
+    return ended.status == "failed" and ended.cause is None

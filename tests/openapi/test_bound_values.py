@@ -1,0 +1,60 @@
+"""An approver sees the values that the application binds, and those are the ones that are sent."""
+
+import uuid
+
+import pytest
+
+from toolpost import Agent
+
+FIELDS = {name: {"type": "string"} for name in ("to", "account", "reference", "nonce", "api_key")}
+BODY = {"content": {"application/json": {"schema": {"type": "object", "properties": FIELDS}}}}
+DESCRIPTION = {
+    "openapi": "3.1.0",
+    "paths": {"/pay": {"post": {"operationId": "op", "requestBody": BODY}}},
+}
+
+
+@pytest.fixture
+def accounts():
+    return ["savings"]
+
+
+@pytest.fixture
+def agent(api, accounts):
+    bind = {
+        "account": lambda ctx: accounts[-1],
+        "reference": lambda ctx: f"ref-{ctx.idempotency_key}",
+        "nonce": lambda ctx: uuid.uuid4(),
+        "api_key": lambda ctx: "planted-credential",
+    }
+    return Agent(None, [api.tool(DESCRIPTION, bind=bind)], store=":memory:").sync
+
+
+def approve(agent, call):
+    agent.approve(call.id, by="li")
+    return agent.resume(call.run_id).calls[0]
+
+
+def test_bound_values_are_shown_and_credentials_are_not(api, agent):
+    call = agent.call("op", {"to": "bo"})
+    made = "[made when it is sent]"
+    assert call.bound == {
+        "account": "savings",
+        "reference": made,
+        "nonce": made,
+        "api_key": "[masked]",
+    }
+    assert approve(agent, call).status == "done"
+    assert all(
+        word.encode() in api.seen[0].body for word in ("savings", call.idempotency_key, "planted")
+    )
+
+
+def test_a_bound_value_that_changes_is_asked_about_again_and_not_for_ever(api, agent, accounts):
+    call = agent.call("op", {"to": "bo"})
+    accounts.append("payroll")
+    again = approve(agent, call)
+    assert (again.status, again.bound["account"], api.seen) == ("waiting", "payroll", [])
+    accounts.append("a third")
+    assert approve(agent, call).status == "done"
+    assert b"payroll" in api.seen[0].body
