@@ -29,7 +29,7 @@ def runs_a_second(url, store, workers):
             await engine.submit(new_run(engine.config, "rounds=1", options))
 
     def left():
-        return engine.read_now(listings.unfinished, Access())["running"].runs
+        return engine.read_now(listings.unfinished, Access.of_whole_store())["running"].runs
 
     asyncio.run(submit())
     command = (*TOOLPOST, "worker", HERE / "app.py", "--store", store)

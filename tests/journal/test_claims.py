@@ -9,7 +9,7 @@ from support.machine import apply, exchange, held, new_run, way_to, with_call
 from toolpost import Agent, tool
 from toolpost.journal import claims, events
 from toolpost.machine import events as ev
-from toolpost.machine.admission import Facts, Peer
+from toolpost.machine.admission import Facts, Peer, needs_claims
 from toolpost.machine.calls import run_of
 from toolpost.machine.identity import Action, idempotency_key_from
 from toolpost.machine.quotas import Use
@@ -41,7 +41,7 @@ def done(journal, call_id, values=VALUES, result="paid", **facts):
 
 def test_most_reads_need_no_claims_and_nor_does_another_attempt():
     def are_needed(status, tool, **facts):
-        return claims.are_needed(with_call(status, tool)[1], Facts(effect=None, **facts))
+        return needs_claims(with_call(status, tool)[1], Facts(effect=None, **facts))
 
     assert not are_needed("queued", "look")
     assert not are_needed("running", "put")
@@ -53,10 +53,10 @@ def test_most_reads_need_no_claims_and_nor_does_another_attempt():
 def test_a_call_stands_in_the_way_if_it_may_happen_did_happen_or_was_denied_by_a_person():
     standing = ["queued", "waiting", "approved", "running", "in_doubt", "done", "denied"]
     for status in (*standing, "failed", "refused", "expired", "skipped"):
-        assert claims.stands_in_the_way(with_call(status)[1]) == (status in standing)
+        assert with_call(status)[1].is_rival == (status in standing)
     state, call = with_call()
     apply(state, ev.Denied(call.id, "again", "call_b_1_1"))
-    assert not claims.stands_in_the_way(call)
+    assert not call.is_rival
 
 
 def test_a_run_is_flushed_before_its_claims_are_read_only_if_they_depend_on_it():
@@ -66,7 +66,7 @@ def test_a_run_is_flushed_before_its_claims_are_read_only_if_they_depend_on_it()
 
 
 def test_direct_calls_can_share_a_turn():
-    assert [claims.turn_of(new_run(turn=turn)) for turn in (None, "t")] == ["run_a", "t"]
+    assert [new_run(turn=turn).turn for turn in (None, "t")] == ["run_a", "t"]
 
 
 def test_a_write_meets_the_same_writes_of_its_own_conversation_alone(journal):

@@ -22,7 +22,8 @@ from support.system import toolpost
 from support.wire import calls
 from toolpost import ForbiddenError, Limits, Principal, StoreError, UsageError, tool, worker
 from toolpost.journal import costs, leases, listings, migration
-from toolpost.journal.audit import Filters, audit
+from toolpost.journal.audit import audit
+from toolpost.journal.pages import Filters
 from toolpost.journal.store import open_store
 from toolpost.machine.people import Access
 from toolpost.mcp.server import ToolServer
@@ -118,14 +119,19 @@ def test_runs_calls_and_costs_read_as_the_release_reported_them(fresh):
     fresh.upgrade()
     assert {name: summary_of(fresh.get(name)) for name in fresh.ids} == fresh.reported["runs"]
 
-    records = {record["id"]: record for record in audit(fresh.engine.database, Access(), Filters())}
+    records = {
+        record["id"]: record
+        for record in audit(fresh.engine.database, Access.of_whole_store(), Filters())
+    }
     assert len(records) == len(fresh.reported["audit"])
     for before in fresh.reported["audit"]:
         if before["status"] not in ("waiting", "approved", "deferred"):
             before["expires"] = None  # the release went on showing a deadline that had no meaning
         assert {name: records[before["id"]][name] for name in before} == before
 
-    totals = fresh.engine.read_now(costs.totals, Access(), ["day", "model", "tool", "principal"])
+    totals = fresh.engine.read_now(
+        costs.totals, Access.of_whole_store(), ["day", "model", "tool", "principal"]
+    )
     for before, total in zip(fresh.reported["costs"], totals, strict=True):
         before["calls"] += before["tool"] == "look"  # a release had no row for a crashed read
         before |= {name: Decimal(before[name] or 0) for name in ("model_cost", "tool_cost")}
@@ -148,7 +154,7 @@ def test_a_list_of_tools_is_stored_once(old):
 
 
 def test_a_sensitive_value_is_masked_in_every_turn_and_branch(old):
-    rows = old.engine.read_now(listings.runs, Access())
+    rows = old.engine.read_now(listings.runs, Access.of_whole_store())
     titles = {row["id"]: row["title"] for row in rows}
     assert titles[old.ids["card told"]].startswith("My card is ")
     assert CARD not in str(titles)
@@ -411,7 +417,9 @@ def test_damaged_runs_are_kept_and_stop_nothing_else(fresh, caplog):
     others = {each["run_id"] for each in own}
     assert len(fresh.sync.runs()) == len(fresh.ids) + 1 - len(DAMAGES) - len(others)
 
-    totals = fresh.engine.read_now(costs.totals, Access(agent="agent"), ["day", "principal"])
+    totals = fresh.engine.read_now(
+        costs.totals, Access.of_whole_store(agent="agent"), ["day", "principal"]
+    )
     spent_before = sum(
         Decimal(total["tool_cost"])
         for total in fresh.reported["costs"]

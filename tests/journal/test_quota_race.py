@@ -31,7 +31,7 @@ def test_processes_that_race_for_one_cap_and_are_killed_never_pass_it(store):
     assert len(paid) == len(ledger) and sum(paid.values()) <= CAP
     assert amounts("done").items() <= paid.items() <= amounts("done", "in_doubt").items()
 
-    (total,) = engine_of(agent).read_now(quotas.report, Access(), None)
+    (total,) = engine_of(agent).read_now(quotas.report, Access.of_whole_store(), None)
     reserved = sum(amounts("done", "in_doubt").values())
     assert Decimal(total["used"]) == reserved <= CAP
     assert reserved + min(amounts("refused").values()) > CAP  # nothing that fitted was refused

@@ -8,7 +8,7 @@ import pytest
 from support.wire import calls
 from toolpost import Agent, Price, Principal, tool
 from toolpost.journal import costs, indexing, search, spending
-from toolpost.journal.search import Filters
+from toolpost.journal.pages import Filters
 from toolpost.machine.people import OPERATOR, Access
 from toolpost.runtime.agent import engine_of
 
@@ -132,7 +132,7 @@ def test_booked_spending_equals_the_report_through_changes_erasure_and_purging(d
     def check():
         desk.runs()
         assert desk.stale() == []
-        for access in (Access(), Access.of_owner(BO)):
+        for access in (Access.of_whole_store(), Access.of_owner(BO)):
             booked = Counter()
             for item in desk.engine.read_now(spending.by_day, access, 0):
                 day = datetime.fromtimestamp(item.day * spending.DAY, UTC).date().isoformat()
@@ -152,7 +152,7 @@ def test_booked_spending_equals_the_report_through_changes_erasure_and_purging(d
         assert check()
     desk.agent.sync.erase(BO)
     assert check()
-    desk.engine.purge(Access(), time.time() + 1)
+    desk.engine.purge(Access.of_whole_store(), time.time() + 1)
     assert not check()
     assert [desk.rows(name) for name in ("words", "deciders", "indexed", "spending")] == [[]] * 4
 

@@ -77,7 +77,7 @@ def test_a_damaged_run_hides_no_other_and_is_not_quoted(shop, caplog):
         connection.execute(
             f"UPDATE toolpost_events SET {cut_short} WHERE run_id = '{damaged.id}' AND seq = 1"
         )
-    inbox = engine_of(agent).read_now(listings.pending, Access())
+    inbox = engine_of(agent).read_now(listings.pending, Access.of_whole_store())
     assert [call.id for _, call in inbox.calls] == [whole.pending[0].id]
     with pytest.raises(StoreError, match=damaged.id) as raised:
         agent.sync.get(damaged.id)

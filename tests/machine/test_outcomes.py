@@ -176,8 +176,10 @@ def test_a_deferral_that_overturns_a_settlement_holds_until_its_completion_denie
     apply(state, ev.SettledFailed(CALL, "", "boss"))
     apply(state, *after_attempt(state, call, 1, DEFERRED))
     assert (call.counts, call.flagged, call.result) == (True, True, outcomes.STARTED_AFTER_ALL)
-    assert commands.complete(state, call, Access(), True, "Paid.") == []
-    apply(state, *commands.complete(state, call, Access(), False, "No such account."))
+    assert commands.complete(state, call, Access.of_whole_store(), True, "Paid.") == []
+    apply(
+        state, *commands.complete(state, call, Access.of_whole_store(), False, "No such account.")
+    )
     assert (call.counts, call.result) == (False, "No such account.")
 
 

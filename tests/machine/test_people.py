@@ -59,7 +59,7 @@ def test_code_that_names_nobody_sees_everything():
 def test_a_decider_stays_in_their_tenant():
     assert seen_by(Access.of_decider(LI)) == [ANA, LI]
     assert Access.of_decider("ana").person == BARE_ANA
-    assert Access.of_decider(BARE_ANA) == Access(tenant=NO_TENANT, person=BARE_ANA)
+    assert Access.of_decider(BARE_ANA) == Access.of_whole_store(tenant=NO_TENANT, person=BARE_ANA)
 
 
 def test_an_operator_sees_their_tenant_or_with_none_all():
@@ -70,7 +70,7 @@ def test_an_operator_sees_their_tenant_or_with_none_all():
 def test_a_visitor_is_not_trusted_and_reaches_one_agent():
     access = Access.of_visitor(ANA, "desk")
     assert (access.trusted, seen_by(access, "other")) == (False, [])
-    assert seen_by(Access().within("desk"), "other") == []
+    assert seen_by(Access.of_whole_store().within("desk"), "other") == []
 
 
 def test_an_approver_sees_the_calls_of_their_scope_and_not_the_runs():

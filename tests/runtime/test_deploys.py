@@ -23,8 +23,8 @@ SUPPORT, FINANCE = Principal("li", {"support"}), Principal("mo", {"finance"})
 
 
 def inbox(store):
-    page = engine_of(Agent(None, store=store)).read_now(listings.pending, Access())
-    return [call.id for _, call in page.calls]
+    page = engine_of(Agent(None, store=store)).read_now(listings.pending, Access.of_whole_store())
+    return [call.id for _, call in page.items]
 
 
 # What a write is

@@ -11,7 +11,8 @@ from support.wire import calls
 from toolpost import Agent, Context, Price, Principal, Quota, ToolError, UsageError, tool
 from toolpost.basics.redact import Masker, StreamMasker
 from toolpost.journal import events, indexing, listings, quotas, schema
-from toolpost.journal.audit import Filters, audit
+from toolpost.journal.audit import audit
+from toolpost.journal.pages import Filters
 from toolpost.machine import views
 from toolpost.machine.people import Access
 from toolpost.replay.file import export
@@ -117,7 +118,7 @@ def test_what_is_removed_is_in_no_table(provider, store, removal):
     if removal == "erase":
         agent.sync.erase(who)
     else:
-        engine.purge(Access(), before=engine.database.now() + 1)
+        engine.purge(Access.of_whole_store(), before=engine.database.now() + 1)
     index(engine)
     assert planted not in every_table(engine)
 
@@ -138,14 +139,14 @@ def test_a_sensitive_value_is_in_no_view(provider, value, typed):
     converse(
         agent.sync, provider, Principal("ana", attributes={"chat": "c"}), value, typed, len(value)
     )
-    runs = engine.read_now(listings.runs, Access())
+    runs = engine.read_now(listings.runs, Access.of_whole_store())
     shown = [
         runs,
         [views.run_record(engine.read_now(events.load, run["id"])) for run in runs],
-        list(audit(engine.database, Access(), Filters())),
-        engine.read_now(quotas.report, Access(), None),
+        list(audit(engine.database, Access.of_whole_store(), Filters())),
+        engine.read_now(quotas.report, Access.of_whole_store(), None),
         engine.read_now(lambda t: t.column("body", "SELECT body FROM toolpost_notices")),
-        json.loads(export(list(StoredRuns(engine.database, Access())))),
+        json.loads(export(list(StoredRuns(engine.database, Access.of_whole_store())))),
     ]
     for view in shown:
         text = json.dumps(view, ensure_ascii=False)

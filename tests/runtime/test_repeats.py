@@ -128,5 +128,5 @@ def test_purge_keeps_a_branch_that_wrote_while_its_conversation_is_in_use(shop, 
     agent.sync.run("Refund it", after=first)
     moment = time.time()
     latest = agent.sync.run("Hello again", after=first)
-    assert agent._engine.purge(Access(), moment) == 0
+    assert agent._engine.purge(Access.of_whole_store(), moment) == 0
     assert agent.sync.run("Refund it", after=latest).status == "waiting"

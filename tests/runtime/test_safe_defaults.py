@@ -12,7 +12,8 @@ from support.shop import REFUND, statuses
 from support.system import python, toolpost
 from support.wire import calls
 from toolpost import Agent, Principal, ToolError, tool
-from toolpost.journal.audit import Filters, audit
+from toolpost.journal.audit import audit
+from toolpost.journal.pages import Filters
 from toolpost.machine.people import Access
 from toolpost.runtime.agent import engine_of
 
@@ -55,7 +56,9 @@ def test_a_call_that_ran_is_in_the_audit_of_the_period_in_which_it_started(versi
     agent.sync.approve(call.id, by="li")
     agent.sync.resume(call.run_id)
     periods = (Filters(until=midnight), Filters(since=midnight))
-    assert [len([*audit(engine_of(agent).database, Access(), each)]) for each in periods] == [0, 1]
+    assert [
+        len([*audit(engine_of(agent).database, Access.of_whole_store(), each)]) for each in periods
+    ] == [0, 1]
 
 
 def test_staff_are_told_which_scope_a_call_lacked_and_the_model_is_not(shop):

@@ -37,7 +37,7 @@ def verified(receiver):
 
 
 def undelivered(agent):
-    return engine_of(agent).read_now(outbox.backlog, Access())[0]
+    return engine_of(agent).read_now(outbox.backlog, Access.of_whole_store())[0]
 
 
 @pytest.mark.slow

@@ -88,7 +88,7 @@ class Changes:
             sql = "SELECT id FROM toolpost_runs WHERE updated < ?"
             old = transaction.column("id", sql, (world.now - _PURGE_AGE,))
             stored = {id: events.events_of(transaction, id) for id in old}
-            while removal.purge(transaction, Access(), world.now - _PURGE_AGE):
+            while removal.purge(transaction, Access.of_whole_store(), world.now - _PURGE_AGE):
                 pass
             left = transaction.column("id", "SELECT id FROM toolpost_runs")
             self.purged |= {id: each for id, each in stored.items() if id not in left}

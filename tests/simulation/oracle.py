@@ -190,7 +190,7 @@ class Oracle:
                 used = sum(each.person == effect.person for each in self._before(effect, None))
                 self._require(used <= shop.PAYMENTS.limit, f"{effect.call_id} passed its quota")
         held = [call for call in self._calls.values() if call.tool in _PAY and call.counts]
-        totals = self._read(lambda t: quotas.report(t, Access(), "payments"))
+        totals = self._read(lambda t: quotas.report(t, Access.of_whole_store(), "payments"))
         self._require(sum(int(row["used"]) for row in totals) == len(held), "a total has drifted")
         self._world.tally["calls over a quota"] += sum(
             call.rule == "quota" for call in self._calls.values()

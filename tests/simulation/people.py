@@ -230,7 +230,9 @@ class Staff:
 
     async def _look_at(self, call_id, tenant):
         def look(process):
-            return process.engine.read(events.find_call, Access(tenant=tenant), call_id)
+            return process.engine.read(
+                events.find_call, Access.of_whole_store(tenant=tenant), call_id
+            )
 
         try:
             _, call = await insist(self._world, look)

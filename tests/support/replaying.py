@@ -57,7 +57,7 @@ def findings(agent, *runs, since=None, tenant=None):
         return [finding async for finding in replay_policy(engine.config, recordings)]
 
     with untouched(engine.database) as reader:
-        access = Access(agent=agent.name, tenant=tenant)
+        access = Access.of_whole_store(agent=agent.name, tenant=tenant)
         return asyncio.run(collect(StoredRuns(reader, access, of=runs, since=since)))
 
 
@@ -74,7 +74,7 @@ def changes(agent, *runs, **selection):
 
 def export(agent, run_id, name=None):
     with untouched(engine_of(agent).database) as reader:
-        text = file.export(list(StoredRuns(reader, Access(), of=[run_id])))
+        text = file.export(list(StoredRuns(reader, Access.of_whole_store(), of=[run_id])))
     path = Path(name or f"{run_id}.json")
     path.write_text(text, encoding="utf-8")
     return path

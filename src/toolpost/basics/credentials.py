@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 SHORTEST_SECRET = 8  # masking a placeholder such as "EMPTY" would harm other text
@@ -12,6 +12,12 @@ _SECRET_NAME = re.compile(
     r"keys?(?![a-z])|token|secret|passw|passphrase|pass$|auth(?!or)|authoriz|cookie|session"
     r"|signature|credential|jwt|(^|[-_])(pat|sig|pwd)$",
     re.IGNORECASE,
+)
+
+
+# Masking these would spoil results that hold the same date, tenant or media type.
+_PLAIN_HEADER = re.compile(
+    r"^accept|^content-|^prefer$|user-agent|version|tenant|locale|language|zone|-id$", re.IGNORECASE
 )
 
 
@@ -43,6 +49,16 @@ def long_enough(secrets: Iterable[str]) -> list[str]:
 def secrets_among(settings: Iterable[tuple[str, str]]) -> list[str]:
     """The values that are named like credentials."""
     return [form for name, value in settings if is_secret_name(name) for form in forms_of(value)]
+
+
+def secrets_in_headers(headers: Mapping[str, str]) -> set[str]:
+    """A header is taken for a credential unless its name says that it is not one."""
+    return {
+        secret
+        for name, value in headers.items()
+        if is_secret_name(name) or not _PLAIN_HEADER.search(name)
+        for secret in forms_of(value)
+    }
 
 
 def secrets_in_query(url: str) -> list[str]:

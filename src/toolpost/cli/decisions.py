@@ -44,7 +44,7 @@ def pending(tenant: OnlyTenant = None, store: Store = None, as_json: AsJson = Fa
     from toolpost.machine.call_record import call_record
 
     page = open_records(store).read_now(listings.pending, access_to(tenant))
-    calls = [call_record(*found, exact=True) for found in page.calls]
+    calls = [call_record(*found, exact=True) for found in page.items]
     if as_json:
         print_json(calls)
         return

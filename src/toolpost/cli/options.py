@@ -98,7 +98,7 @@ def access_to(tenant: str | None, by: "Principal | None" = None) -> "Access":
     """Whoever runs the command holds the store, so with no --tenant it reaches every tenant."""
     from toolpost.machine.people import Access
 
-    return Access(tenant=tenant, person=by)
+    return Access.of_whole_store(tenant=tenant, person=by)
 
 
 def json_object(text: str, option: str) -> dict[str, Any]:

@@ -171,7 +171,8 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """List every call: who asked, who decided and why, and what happened."""
-    from toolpost.journal.audit import Filters, audit
+    from toolpost.journal.audit import audit
+    from toolpost.journal.pages import Filters
     from toolpost.machine.calls import CallStatus
 
     _check_status(status, CallStatus)

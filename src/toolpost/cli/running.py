@@ -153,7 +153,7 @@ def resume(
 
     agent = load_agent(app, store)
     engine = engine_of(agent)
-    before = engine.read_now(events.find_run, Access(tenant=tenant), run_id).run
+    before = engine.read_now(events.find_run, Access.of_whole_store(tenant=tenant), run_id).run
     who = None
     if principal or scope:
         name, attributes = principal or before.opened.principal, before.attributes

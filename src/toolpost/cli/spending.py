@@ -106,7 +106,7 @@ def quotas(
     from toolpost.journal.quotas import report
     from toolpost.machine.people import Access
 
-    access = Access(tenant=tenant, owner=principal)
+    access = Access.of_whole_store(tenant=tenant, owner=principal)
     totals = open_records(store).read_now(report, access, name)
     if as_json:
         print_json(totals)

@@ -1,6 +1,7 @@
 """Showing a run on the terminal as it happens, and asking the person there."""
 
 import sys
+import time
 from collections.abc import Generator
 from contextlib import closing
 from typing import Any, TextIO
@@ -9,8 +10,8 @@ from toolpost.basics.errors import ConflictError
 from toolpost.basics.redact import printable
 from toolpost.cli.terminal import COLOURS, ask, brief, complain, exact, say
 from toolpost.machine.call_record import Call
-from toolpost.machine.commands import may_approve
 from toolpost.machine.people import Access, Principal
+from toolpost.machine.visibility import call_actions
 from toolpost.runtime.agent import Agent
 from toolpost.runtime.results import Delta, Run, conversation_of
 
@@ -69,9 +70,8 @@ def confirm_inline(agent: Agent[Any], run: Run[Any], by: Principal) -> bool:
     """Ask about each waiting call that this person may decide. Whether any is now decided."""
     state, decided = conversation_of(run).run, False
     for call in run.pending:
-        is_theirs = may_approve(state, state.calls[call.id], Access.of_decider(by))
-        has_voted = any(vote.by == by.id for vote in state.calls[call.id].votes)
-        if call.status != "waiting" or not is_theirs or has_voted:
+        actions = call_actions(Access.of_decider(by), state, state.calls[call.id], time.time())
+        if "approve" not in actions:
             continue
         describe(call, sys.stderr)
         approves = _ask_for_decision()
@@ -81,7 +81,9 @@ def confirm_inline(agent: Agent[Any], run: Run[Any], by: Principal) -> bool:
             if approves:
                 agent.sync.approve(call.id, by=by)
             else:
-                agent.sync.deny(call.id, by=by, reason=ask("Reason, for the model (optional): "))
+                agent.sync.deny(
+                    call.id, by=by, reason=ask("Reason, which the model is told (optional): ")
+                )
         except ConflictError as error:
             complain(str(error))
         decided = True

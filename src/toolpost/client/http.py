@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 from yarl import URL
@@ -16,6 +15,7 @@ from toolpost.client import pool
 from toolpost.protocols.failures import ProtocolError, ProviderError, from_response
 from toolpost.protocols.messages.send import VERSION
 from toolpost.protocols.reading import Piece, Reader
+from toolpost.system.proxies import proxy_for
 
 _MAX_ERROR_BYTES = 2**20
 _DISCONNECTS = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
@@ -94,12 +94,8 @@ class Response:
 
 @lru_cache(maxsize=256)
 def _route(url: str, *_proxy_settings: str | None) -> tuple[URL, str | None]:
-    """aiohttp's own `trust_env` would also let .netrc replace the key."""
-    target, proxies = URL(url), getproxies_environment()
-    proxy = proxies.get(target.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass_environment(f"{target.host}:{target.port}", proxies):
-        return target, None
-    return target, proxy if "://" in proxy else f"http://{proxy}"
+    """The settings are among its arguments so that a change of them is noticed."""
+    return URL(url), proxy_for(url)
 
 
 @lru_cache(maxsize=64)

@@ -3,20 +3,11 @@
 import logging
 import math
 import time
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterator
 from decimal import Decimal
-from itertools import accumulate
+from functools import partial
+from typing import Any
 
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
-from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from toolpost.basics.jsontext import source
 from toolpost.basics.money import plain
@@ -35,26 +26,27 @@ _BUCKET_SECONDS = (0.1, 0.5, 1, 2, 5, 15, 60, 300, math.inf)
 _CLIENT_LEFT = 499
 
 
-class Accounts(Collector):
+class Accounts:
     """Labels are names from the settings, never from a client, so their number is bounded."""
 
     def __init__(self) -> None:
         self.open = 0
-        self._requests: Counter[tuple[str, ...]] = Counter()
-        self._tokens: Counter[tuple[str, ...]] = Counter()
-        self._buckets = [0] * len(_BUCKET_SECONDS)
-        self._seconds = 0.0
+        self.registry = registry = CollectorRegistry()
+        named = partial(_named, registry)
+        named(Gauge, "open_requests", "Requests under way").set_function(lambda: self.open)
+        self._requests = named(Counter, "requests", "Requests", (*_LABELS, "status", "outcome"))
+        self._tokens = named(Counter, "tokens", "Tokens reported", (*_LABELS, "direction"))
+        self._seconds = named(Histogram, "request_seconds", "Durations", buckets=_BUCKET_SECONDS)
 
     async def close(self, exchange: Exchange) -> None:
         seconds, usage = time.perf_counter() - exchange.began, exchange.usage
         status = exchange.outlet.status or _CLIENT_LEFT
         upstream = exchange.route.upstream.name if exchange.route else "-"
         labels = exchange.client, exchange.pattern, upstream
-        self._requests[*labels, str(status), exchange.outcome] += 1
-        self._tokens[*labels, "input"] += usage.input_tokens or 0
-        self._tokens[*labels, "output"] += usage.output_tokens or 0
-        self._buckets[bisect_left(_BUCKET_SECONDS, seconds)] += 1
-        self._seconds += seconds
+        self._requests.labels(*labels, str(status), exchange.outcome).inc()
+        self._tokens.labels(*labels, "input").inc(max(0, usage.input_tokens or 0))
+        self._tokens.labels(*labels, "output").inc(max(0, usage.output_tokens or 0))
+        self._seconds.observe(seconds)
         if logger.isEnabledFor(logging.INFO):
             logger.info(
                 _LINE,
@@ -72,22 +64,11 @@ class Accounts(Collector):
                 usage.cache_read_tokens,
             )
 
-    def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("toolpost_gateway_open_requests", "Requests under way", self.open)
-        yield _counter("requests", "Requests", self._requests, "status", "outcome")
-        yield _counter("tokens", "Tokens reported", self._tokens, "direction")
-        bounds = map(floatToGoString, _BUCKET_SECONDS)
-        buckets = list(zip(bounds, accumulate(self._buckets), strict=True))
-        yield HistogramMetricFamily(
-            "toolpost_gateway_request_seconds", "Durations", buckets, self._seconds
-        )
 
-
-def _counter(name: str, about: str, counts: Counter[tuple[str, ...]], *labels: str) -> Metric:
-    family = CounterMetricFamily(f"toolpost_gateway_{name}", about, labels=(*_LABELS, *labels))
-    for values, count in counts.items():
-        family.add_metric(values, count)
-    return family
+def _named(
+    registry: CollectorRegistry, kind: Any, name: str, *described: Any, **options: Any
+) -> Any:
+    return kind(f"toolpost_gateway_{name}", *described, registry=registry, **options)
 
 
 async def _cost(exchange: Exchange) -> str:

@@ -105,7 +105,9 @@ class Gateway:
                 "This route takes POST alone.", 426 if "upgrade" in exchange.headers else 405
             )
         if scope["method"] == "GET" and path == "/metrics":
-            await exchange.outlet.whole(200, generate_latest(self._accounts), CONTENT_TYPE_LATEST)
+            await exchange.outlet.whole(
+                200, generate_latest(self._accounts.registry), CONTENT_TYPE_LATEST
+            )
         elif scope["method"] == "GET" and path == "/v1/models":
             await exchange.outlet.whole(200, await catalogue(self._settings, client))
         else:

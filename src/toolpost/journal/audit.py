@@ -1,13 +1,13 @@
 """The audit: a redacted view of the journal, one record a call."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 from toolpost.basics.jsontext import Json
 from toolpost.journal import conditions
 from toolpost.journal.database import Database, Transaction
 from toolpost.journal.events import load_each
+from toolpost.journal.pages import Filters
 from toolpost.machine.call_record import call_record
 from toolpost.machine.calls import CallState
 from toolpost.machine.people import Access
@@ -15,22 +15,13 @@ from toolpost.machine.people import Access
 _RUNS_A_PAGE = 200
 
 
-@dataclass(frozen=True, kw_only=True)
-class Filters:
+def _is_selected(call: CallState, filters: Filters) -> bool:
     """A call that ran is dated by when it started, and any other by when it was asked for."""
-
-    run: str | None = None
-    tool: str | None = None
-    principal: str | None = None
-    status: str | None = None
-    since: float | None = None
-    until: float | None = None
-
-    def admit(self, call: CallState) -> bool:
-        is_in_time = (
-            (self.since or 0) <= (call.started or call.asked) < (self.until or float("inf"))
-        )
-        return is_in_time and self.tool in (None, call.tool) and self.status in (None, call.status)
+    moment = call.started or call.asked
+    is_in_time = (filters.since or 0) <= moment < (filters.until or float("inf"))
+    return (
+        is_in_time and filters.tool in (None, call.tool) and filters.status in (None, call.status)
+    )
 
 
 def audit(database: Database, access: Access, filters: Filters) -> Iterator[Json]:
@@ -62,6 +53,6 @@ def _page(
         call_record(conversation, call)
         for conversation in load_each(transaction, ids)
         for call in conversation.run.calls.values()
-        if filters.admit(call)
+        if _is_selected(call, filters)
     ]
     return records, ids[-1] if ids else None

@@ -31,22 +31,6 @@ _LAST_WRITE = """
 """
 
 
-def turn_of(state: State) -> str:
-    return state.opened.turn or state.id
-
-
-def stands_in_the_way(call: CallState) -> bool:
-    """Whether the same action, asked for again, must take this call into account."""
-    if call.status == "denied":
-        return call.repeat_of is None
-    return call.status in OPEN or call.counts
-
-
-def are_needed(call: CallState, facts: Facts) -> bool:
-    """Most reads depend on no other call."""
-    return not call.attempts and bool(call.has_effect or facts.draws or facts.action)
-
-
 def depend_on(unwritten: Sequence[ev.Event], facts: Facts) -> bool:
     """Whether a run must be flushed before `read`. A reply alone claims nothing.
 
@@ -165,7 +149,7 @@ def _peer(row: Row, state: State, same_arguments: bool) -> Peer:
     return Peer(
         row["id"],
         row["status"],
-        same_turn=row["turn"] == turn_of(state),
+        same_turn=row["turn"] == state.turn,
         same_arguments=same_arguments,
         has_key=row["key"] is not None,
         order=row["serial"] or 0,

@@ -1,7 +1,7 @@
 """What was spent. Amounts are text, so the database counts equal ones and we add them up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -12,18 +12,19 @@ from toolpost.machine.people import Access
 GROUPINGS = ("day", "model", "tool", "principal", "tenant")
 
 _DAY = 86_400
-_REQUESTS = """
-    SELECT agent, tenant, principal, model, '' AS tool, at, currency, cost,
+# The two kinds of spending, as every report of costs reads them.
+REQUESTS = """
+    SELECT run_id, agent, tenant, principal, model, '' AS tool, at, currency, cost,
         input_tokens, output_tokens, cache_read_tokens
     FROM toolpost_requests JOIN toolpost_runs ON id = run_id
+"""
+CALLS = """
+    SELECT run_id, agent, tenant, principal, '' AS model, tool, spent_at AS at, currency, cost
+    FROM toolpost_calls WHERE cost IS NOT NULL
 """
 _REQUEST_SUMS = """
     count(input_tokens + output_tokens) AS metered, sum(input_tokens) AS input_tokens,
     sum(output_tokens) AS output_tokens, sum(cache_read_tokens) AS cached_tokens, count(*) AS times
-"""
-_CALLS = """
-    SELECT agent, tenant, principal, '' AS model, tool, spent_at AS at, currency, cost
-    FROM toolpost_calls WHERE cost IS NOT NULL
 """
 
 
@@ -31,8 +32,8 @@ _CALLS = """
 class Total:
     """One group's spending in one currency. What is unknown is counted, and not added as 0."""
 
-    group: dict[str, str]
-    currency: str
+    group: dict[str, str] = field(default_factory=dict)
+    currency: str = ""
     model_cost: Decimal = Decimal(0)
     tool_cost: Decimal = Decimal(0)
     requests: int = 0
@@ -42,6 +43,10 @@ class Total:
     output_tokens: int = 0
     calls: int = 0
     cached_tokens: int = 0  # of the input tokens
+
+    @property
+    def cost(self) -> Decimal:
+        return self.model_cost + self.tool_cost
 
 
 def totals(
@@ -69,10 +74,10 @@ def totals(
         return found.setdefault((*group.values(), row["currency"]), Total(group, row["currency"]))
 
     if "model" in by or "tool" not in by:
-        for total, row in grouped(_REQUESTS, _REQUEST_SUMS):
+        for total, row in grouped(REQUESTS, _REQUEST_SUMS):
             _add_requests(total, row)
     if "tool" in by or "model" not in by:
-        for total, row in grouped(_CALLS, "count(*) AS times"):
+        for total, row in grouped(CALLS, "count(*) AS times"):
             total.calls += row["times"]
             total.tool_cost += Decimal(row["cost"]) * row["times"]
     return [found[key] for key in sorted(found)]

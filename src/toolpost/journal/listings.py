@@ -7,6 +7,7 @@ from toolpost.basics.jsontext import Json
 from toolpost.journal import conditions
 from toolpost.journal.database import Transaction
 from toolpost.journal.events import load_each
+from toolpost.journal.pages import Page
 from toolpost.machine.call_record import timestamp
 from toolpost.machine.calls import PENDING, CallState, run_of
 from toolpost.machine.conversation import Conversation
@@ -17,10 +18,7 @@ HAS_NOT_EXPIRED = "(expires IS NULL OR expires > clock())"  # though no driver h
 
 _NO_LIMIT = 2**62
 
-
-class CallPage(NamedTuple):
-    calls: list[tuple[Conversation, CallState]]
-    next: str | None  # the `after` of the next page
+FoundCall = tuple[Conversation, CallState]
 
 
 class Backlog(NamedTuple):
@@ -56,20 +54,28 @@ def runs(
 
 def pending(
     transaction: Transaction, access: Access, after: str | None = None, limit: int | None = None
-) -> CallPage:
+) -> Page[FoundCall]:
     """The calls that wait for someone, oldest first. `after` is a call's id."""
-    where = conditions.of_calls(access, {})
-    where.add(HAS_NOT_EXPIRED)
-    if after is not None:
-        place = "SELECT at, id FROM toolpost_calls WHERE run_id = ? AND id = ?"
-        where.add(f"(at, id) > ({place})", run_of(after), after)
-    sql = f"""
-        SELECT id FROM toolpost_calls WHERE status IN {PENDING} AND {where} ORDER BY at, id LIMIT ?
-    """
-    ids = transaction.column("id", sql, [*where.values, (limit or _NO_LIMIT) + 1])
+    ids = pending_ids(transaction, conditions.of_calls(access, {}), (limit or _NO_LIMIT) + 1, after)
     page = ids[: limit or None]
     calls = [found for found in load_calls(transaction, page) if found[1].status in PENDING]
-    return CallPage(calls, page[-1] if len(ids) > len(page) else None)
+    return Page(calls, page[-1] if len(ids) > len(page) else None)
+
+
+def pending_ids(
+    transaction: Transaction,
+    where: conditions.Conditions,
+    count: int,
+    after: str | None = None,
+    start: str | None = None,
+) -> list[str]:
+    """Oldest first, from just `after` one call, or from `start` itself."""
+    where.add(f"status IN {PENDING} AND {HAS_NOT_EXPIRED}")
+    if first := after or start:
+        place = "SELECT at, id FROM toolpost_calls WHERE run_id = ? AND id = ?"
+        where.add(f"(at, id) {'>' if after else '>='} ({place})", run_of(first), first)
+    sql = f"SELECT id FROM toolpost_calls WHERE {where} ORDER BY at, id LIMIT ?"
+    return transaction.column("id", sql, [*where.values, count])
 
 
 def asked_before(transaction: Transaction, agent: str, deployed: float) -> list[str]:

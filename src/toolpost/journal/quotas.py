@@ -7,11 +7,12 @@ last look. So a check costs the same however long the history is. Its row is als
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import reduce
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from toolpost.basics.jsontext import Json, digest
 from toolpost.journal.conditions import Conditions
 from toolpost.journal.database import Row, Transaction
+from toolpost.journal.pages import Page
 from toolpost.machine import events as ev
 from toolpost.machine.people import NO_TENANT, Access
 from toolpost.machine.quotas import EXACT, Use, fits, is_spent
@@ -73,14 +74,9 @@ def update(
             _take(transaction, state, "budget", budget, usage)
 
 
-class Page(NamedTuple):
-    totals: list[Json]
-    next: str | None  # the `after` of the next page
-
-
 def report(transaction: Transaction, access: Access, name: str | None) -> list[Json]:
     """Each total that has been drawn on, with the limit that it last met."""
-    return page(transaction, access, name, after=None, limit=_NO_LIMIT).totals
+    return page(transaction, access, name, after=None, limit=_NO_LIMIT).items
 
 
 def page(
@@ -89,7 +85,7 @@ def page(
     name: str | None,
     after: str | None,
     limit: int,
-) -> Page:
+) -> Page[Json]:
     where = Conditions({"tenant = ?": access.tenant, "name = ?": name})
     if access.owner is not None:
         where.add("subject = ?", f"principal {access.owner}")

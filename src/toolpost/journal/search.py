@@ -4,8 +4,7 @@ The index only proposes. Each run is loaded, and matched as its reader may see i
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from toolpost.journal import conditions
 from toolpost.journal.conditions import Conditions
@@ -13,36 +12,19 @@ from toolpost.journal.database import Row, Transaction
 from toolpost.journal.events import load_each
 from toolpost.journal.ids import first_id_at
 from toolpost.journal.indexing import tool_word
-from toolpost.journal.listings import HAS_NOT_EXPIRED, load_calls
-from toolpost.machine.calls import PENDING, CallState, run_of
+from toolpost.journal.listings import HAS_NOT_EXPIRED, FoundCall, load_calls, pending_ids
+from toolpost.journal.pages import Filters, Page
+from toolpost.machine.calls import PENDING, run_of
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.people import NO_TENANT, Access
 from toolpost.machine.searching import matches, text_of_calls, text_of_run, words_in
 
 T = TypeVar("T")
-FoundCall = tuple[Conversation, CallState]
 
 MANY = 1000  # counting stops here
 
 _MOST_WORDS = 12  # that are looked up. The rest of a query is still matched.
 _MOST_BATCHES = 10
-
-
-@dataclass(frozen=True, kw_only=True)
-class Filters:
-    text: str = ""
-    tool: str | None = None
-    principal: str | None = None
-    tenant: str | None = None
-    status: str | None = None
-    since: float | None = None
-    until: float | None = None
-
-
-@dataclass(frozen=True)
-class Page(Generic[T]):
-    items: list[T]
-    next: str | None  # the id that the next page starts with
 
 
 class _Word(NamedTuple):
@@ -147,15 +129,7 @@ def pending(
 
     def propose(start: str | None, count: int) -> list[str]:
         where = _of_calls(access, filters, "at", words)
-        where.add(HAS_NOT_EXPIRED)
-        if start is not None:
-            place = "SELECT at, id FROM toolpost_calls WHERE run_id = ? AND id = ?"
-            where.add(f"(at, id) >= ({place})", run_of(start), start)
-        sql = f"""
-            SELECT id FROM toolpost_calls WHERE status IN {PENDING} AND {where}
-            ORDER BY at, id LIMIT ?
-        """
-        return transaction.column("id", sql, [*where.values, count])
+        return pending_ids(transaction, where, count, start=start)
 
     return _page(propose, _matching_calls(transaction, filters), filters, start, size)
 

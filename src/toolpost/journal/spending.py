@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from toolpost.basics.jsontext import digest
 from toolpost.journal import conditions
+from toolpost.journal.costs import CALLS, REQUESTS, Total
 from toolpost.journal.database import Transaction, batches, marks, updating
 from toolpost.machine.people import Access
 from toolpost.machine.quotas import EXACT
@@ -13,13 +14,12 @@ from toolpost.machine.quotas import EXACT
 DAY = 86_400
 
 _EVERYONE = ""  # each amount is booked twice: to its principal, and to this
-_SPENT = """
+_SPENT = f"""
     SELECT run_id, agent, tenant, principal, 'model' AS kind, model AS name, at, currency, cost
-    FROM toolpost_requests JOIN toolpost_runs ON id = run_id
-    WHERE run_id IN ({ids}) AND id IN ({ids})
+    FROM ({REQUESTS} WHERE run_id IN ({{ids}}) AND id IN ({{ids}})) AS requests
     UNION ALL
-    SELECT run_id, agent, tenant, principal, 'tool', tool, spent_at, currency, cost
-    FROM toolpost_calls WHERE run_id IN ({ids}) AND cost IS NOT NULL
+    SELECT run_id, agent, tenant, principal, 'tool', tool, at, currency, cost
+    FROM ({CALLS} AND run_id IN ({{ids}})) AS calls
 """
 
 
@@ -40,6 +40,15 @@ class Item(NamedTuple):
     @property
     def key(self) -> tuple[object, ...]:
         return self[: Item._fields.index("times")]
+
+    def add_to(self, total: Total) -> None:
+        if self.kind == "model":
+            total.model_cost += Decimal(self.cost)
+            total.requests += self.times
+            total.unknown_cost += self.unpriced
+        else:
+            total.tool_cost += Decimal(self.cost)
+            total.calls += self.times
 
     def plus(self, other: "Item", sign: int = 1) -> "Item":
         cost = EXACT.fma(Decimal(other.cost), sign, Decimal(self.cost))

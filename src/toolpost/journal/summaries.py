@@ -76,7 +76,7 @@ def write_calls(transaction: Transaction, state: State, calls: Iterable[CallStat
 
 def _call_row(state: State, call: CallState) -> Row:
     has_cost = bool(call.attempts or call.cost)
-    is_rival = claims.stands_in_the_way(call)
+    is_rival = call.is_rival
     is_held = call.status in ("waiting", "approved")
     return {
         "run_id": state.id,
@@ -91,7 +91,7 @@ def _call_row(state: State, call: CallState) -> Row:
         "spent_at": (call.started or call.asked) if has_cost else None,
         "currency": state.opened.currency,
         "conversation": state.opened.conversation,
-        "turn": claims.turn_of(state),
+        "turn": state.turn,
         "is_rival": int(is_rival),
         "key": call.key if is_rival else None,
         "expires": call.deadline if is_held else None,

@@ -14,7 +14,7 @@ To learn why a call was held or refused, read the `rule` of its `Held` or `Refus
     confirm           _hold_for            restored, withdrawn   _warnings
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -113,6 +113,11 @@ def screen(state: State, call: CallState, facts: Facts) -> ev.Event | None:
     if refusal and call.attempts and call.has_effect:  # an earlier attempt may have happened
         return ev.Doubted(call.id, "It was interrupted, and is no longer permitted to run again.")
     return refusal
+
+
+def needs_claims(call: CallState, facts: Facts) -> bool:
+    """Most reads depend on no other call, and another attempt already holds its claims."""
+    return not call.attempts and bool(call.has_effect or facts.draws or facts.action)
 
 
 def verdict(
@@ -291,13 +296,23 @@ def _by_repeats(state: State, call: CallState, claims: Claims, now: float) -> ev
         if peer.status == "denied" and peer.same_turn and peer.same_arguments:
             words = f"Already denied in this run. {peer.result or ''}".strip()
             return ev.Denied(call.id, words, peer.id)
-    if queued := queued_elsewhere(state, call, claims, now):
+    if queued := _queued_elsewhere(state, call, claims, now):
         words = "Not queued again: the same call is already waiting for a person's approval."
         return ev.Refused(call.id, words, "repeat", repeat_of=queued.id)
     return None
 
 
-def queued_elsewhere(state: State, call: CallState, claims: Claims, now: float) -> Peer | None:
+def unreviewed_rival(
+    state: State, call: CallState, claims: Claims, moment: Moment, reviewed: Container[str]
+) -> str | None:
+    """A call that an older process queued must be reviewed before it can refuse this one."""
+    rival = _queued_elsewhere(state, call, claims, moment.now)
+    if rival is None or rival.deployed >= moment.deployed or rival.id in reviewed:
+        return None
+    return rival.id
+
+
+def _queued_elsewhere(state: State, call: CallState, claims: Claims, now: float) -> Peer | None:
     """A named conversation goes on while a turn waits, and must not queue its write twice."""
     if state.opened.name is None or call.hold is not None:
         return None

@@ -193,6 +193,13 @@ class CallState:
         return self.claim is not None and self.status in (*UNDECIDED, "done") and not self.release
 
     @property
+    def is_rival(self) -> bool:
+        """Whether the same action, asked for again, must take this call into account."""
+        if self.status == "denied":
+            return self.repeat_of is None
+        return self.status in OPEN or self.counts
+
+    @property
     def is_suspended(self) -> bool:
         return self.status == "in_doubt" and isinstance(self.claim, ev.Suspended)
 

@@ -190,6 +190,11 @@ def edit(call: CallState, access: Access, arguments: str) -> list[ev.Event]:
     return [ev.Edited(call.id, _person(access).id, arguments)]
 
 
+def editors_approval(state: State, call: CallState, access: Access, now: float) -> list[ev.Event]:
+    """It is the first of the new ones, unless the new values need another approver."""
+    return approve(state, call, access, now) if may_approve(state, call, access) else []
+
+
 def after_edit(call: CallState, verdict: list[ev.Event]) -> list[ev.Event]:
     """An edited call is held afresh. Any other verdict makes it a bad edit, which is not kept."""
     match verdict:

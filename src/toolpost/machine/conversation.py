@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from toolpost.basics.errors import ConflictError
 from toolpost.basics.jsontext import loads_strict
-from toolpost.basics.messages import Message, ToolResult, said
+from toolpost.basics.messages import Message, ToolCall, ToolResult, said
 from toolpost.basics.redact import Masker
 from toolpost.basics.text import cut_to_tokens
 from toolpost.machine import commands
@@ -86,6 +86,18 @@ class Conversation:
         if turn is self.run or not turn.batch:
             return turn.messages
         return [*turn.messages, Message("tool", tuple(map(_result_so_far, turn.batch)))]
+
+
+def done_calls(history: Sequence[Message]) -> list[tuple[ToolCall, str]]:
+    """Each call that has a result which is no error, with that result."""
+    done, made = [], {}
+    for message in history:
+        if message.role == "assistant":
+            made = {call.id: call for call in message.calls}
+        for result in message.results:
+            if result.id in made and not result.is_error:
+                done.append((made[result.id], result.text))
+    return done
 
 
 def without_reasoning(messages: Sequence[Message]) -> list[Message]:

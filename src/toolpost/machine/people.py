@@ -78,28 +78,42 @@ ANONYMOUS = Principal("(anonymous)")
 
 @dataclass(frozen=True, kw_only=True)
 class Access:
-    """What a caller can reach. None does not narrow, so `Access()` is the whole store."""
+    """What a caller can reach. None does not narrow. Make one with an `of_` method."""
 
     agent: str | None = None
     tenant: str | None = None
     owner: str | None = None  # only this person's runs
     approves: frozenset[str] = frozenset()  # and others' calls that these scopes decide
     person: Principal | None = None  # who makes decisions
-    trusted: bool = True  # code that holds the store, and not a visitor of the service
+    trusted: bool  # code that holds the store, and not a visitor of the service
+
+    @classmethod
+    def of_whole_store(
+        cls,
+        *,
+        agent: str | None = None,
+        tenant: str | None = None,
+        owner: str | None = None,
+        person: Principal | None = None,
+    ) -> "Access":
+        """For code that holds the store. It reaches everything that these do not leave out."""
+        return cls(agent=agent, tenant=tenant, owner=owner, person=person, trusted=True)
 
     @classmethod
     def of_owner(cls, principal: Principal | None) -> "Access":
         """For a method that was given `principal=`: anyone else's runs are absent."""
         if principal is None:
-            return cls()
-        return cls(tenant=principal.tenant or NO_TENANT, owner=principal.id, person=principal)
+            return cls.of_whole_store()
+        return cls.of_whole_store(
+            tenant=principal.tenant or NO_TENANT, owner=principal.id, person=principal
+        )
 
     @classmethod
     def of_decider(cls, by: Principal | str) -> "Access":
         """For a method that was given `by=`. A bare name is the caller's word, in any tenant."""
         if not isinstance(by, Principal):
-            return cls(person=Principal(by))
-        return cls(tenant=_tenant_seen_by(by), person=by)
+            return cls.of_whole_store(person=Principal(by))
+        return cls.of_whole_store(tenant=_tenant_seen_by(by), person=by)
 
     @classmethod
     def of_visitor(cls, principal: Principal, agent: str) -> "Access":

@@ -97,6 +97,11 @@ class State:
         return self._principal
 
     @property
+    def turn(self) -> str:
+        """Direct calls that share a turn count as calls of one run."""
+        return self.opened.turn or self.id
+
+    @property
     def prompt(self) -> Message:
         return self.opened.messages[-1]
 

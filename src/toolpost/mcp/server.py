@@ -115,7 +115,7 @@ class ToolServer:
         return await self._engine.start(replace(new, trusts_key=True, other_keys=tuple(keys[1:])))
 
     async def _resume(self, run_id: str) -> Conversation:
-        return await self._engine.resume(Access(), run_id, self._principal)
+        return await self._engine.resume(Access.of_whole_store(), run_id, self._principal)
 
     def _keys(self, name: str, text: str) -> list[str]:
         """Asking again with the same values finds the same call, until its outcome is delivered."""

@@ -9,7 +9,12 @@ from typing import Any
 from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
 
-from toolpost.basics.credentials import long_enough, secrets_among, secrets_in_query
+from toolpost.basics.credentials import (
+    long_enough,
+    secrets_among,
+    secrets_in_headers,
+    secrets_in_query,
+)
 from toolpost.basics.errors import ToolError, ToolpostError, UsageError
 from toolpost.basics.jsontext import Json, source
 from toolpost.basics.redact import Masker, printable
@@ -19,6 +24,7 @@ from toolpost.mcp.content import read_result
 from toolpost.mcp.replies import StatusError, schema_of
 from toolpost.protocols.sending import legal_name
 from toolpost.system.threads import block_on
+from toolpost.tools.allow import options_by_name
 from toolpost.tools.attempt import DoubtError
 from toolpost.tools.policy import ToolOptions
 from toolpost.tools.schema import same_schema
@@ -84,7 +90,7 @@ class _Server:
 
     def tools(self, allow: Allowed, prefix: str) -> list[Tool]:
         try:
-            return self._declare(_options_by_name(allow), prefix)
+            return self._declare(options_by_name(allow, "the names of the server's tools"), prefix)
         except BaseException:
             self._connection.close()
             raise
@@ -164,23 +170,16 @@ class _Server:
         return printable(Masker(self._secrets)(text))
 
 
-def _options_by_name(allow: Allowed) -> dict[str, ToolOptions]:
-    if isinstance(allow, Mapping):
-        return {name: options or {} for name, options in allow.items()}
-    if isinstance(allow, str):
-        return {allow: {}}
-    return {name: {} for name in allow}
-
-
 def _secrets_in(address: Address) -> list[str]:
     words = [word for argument in address.args for word in argument.split("=", 1)]
     flags = [(flag, value) for flag, value in pairwise(words) if flag.startswith("-")]
     # As in `mcp-remote --header "X-Api-Key: ..."`.
     headers = [argument.partition(":")[::2] for argument in address.args]
-    settings = [*address.env.items(), *address.headers.items(), *flags, *headers]
+    settings = [*address.env.items(), *flags, *headers]
     urls = [address.url or "", *address.args]
     in_urls = [secret for url in urls for secret in secrets_in_query(url)]
-    return secrets_among(settings) + in_urls + long_enough(address.passwords)
+    named = [*secrets_among(settings), *secrets_in_headers(address.headers)]
+    return named + in_urls + long_enough(address.passwords)
 
 
 def _schema(remote: types.Tool) -> Any:

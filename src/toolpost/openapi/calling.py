@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Unpack
 
+from toolpost.basics.credentials import secrets_in_headers
 from toolpost.basics.errors import ToolError, UsageError
 from toolpost.basics.jsontext import Json, dumps, loads, source
 from toolpost.basics.redact import MASK, Masker
@@ -57,7 +58,7 @@ class Caller:
         ]
         self._fixed_secrets = credentials.in_bound(self._constants)
         if not callable(headers):
-            self._fixed_secrets |= credentials.in_headers(headers)
+            self._fixed_secrets |= secrets_in_headers(headers)
         self._latest_secrets: deque[str] = deque(maxlen=MOST_REMEMBERED)
         self.tool = Tool.from_schema(definition, self._call, **options)
         self.tool.secrets |= self._fixed_secrets
@@ -85,7 +86,7 @@ class Caller:
         seconds = min(ctx.deadline - time.time(), self.tool.policy.timeout)
         deadline = time.monotonic() + seconds
         bound, headers = await self._ask_hooks(ctx, seconds * _HOOKS_SHARE)
-        secrets = credentials.in_bound(bound) | credentials.in_headers(headers)
+        secrets = credentials.in_bound(bound) | secrets_in_headers(headers)
         self._remember(secrets)
         request = self._builder.build(given + bound, headers, ctx.idempotency_key, effect)
         seconds = deadline - time.monotonic()

@@ -1,27 +1,11 @@
-"""Telling which values of `headers` and `bind` are credentials."""
+"""Telling which values of `bind` are credentials."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from toolpost.basics.credentials import forms_of, is_secret_name
 from toolpost.basics.redact import strings_in
 from toolpost.openapi.inputs import Input
-
-# Masking these would spoil results that hold the same date, tenant or media type.
-_PLAIN_HEADER = re.compile(
-    r"^accept|^content-|^prefer$|user-agent|version|tenant|locale|language|zone|-id$", re.IGNORECASE
-)
-
-
-def in_headers(headers: Mapping[str, str]) -> set[str]:
-    """A header is taken for a credential unless its name says that it is not one."""
-    return {
-        secret
-        for name, value in headers.items()
-        if is_secret_name(name) or not _PLAIN_HEADER.search(name)
-        for secret in forms_of(value)
-    }
 
 
 def is_secret(each: Input) -> bool:

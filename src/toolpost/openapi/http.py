@@ -8,12 +8,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from http.client import responses
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
 from toolpost.basics.errors import UsageError
+from toolpost.system.proxies import proxy_for
 
 _NEVER_CONNECTED = (
     aiohttp.ClientConnectorError,
@@ -94,7 +94,7 @@ async def exchange(
                 request.url,
                 headers=request.headers,
                 data=request.body,
-                proxy=_proxy_for(request.url),
+                proxy=proxy_for(str(request.url)),
                 allow_redirects=follow_redirects,
                 skip_auto_headers=["content-type"],
             )
@@ -135,12 +135,3 @@ async def _read(response: aiohttp.ClientResponse, limit: int) -> tuple[bytes, st
     except _FAILURES:
         return b"", "the reply broke off"
     return bytes(body), ""
-
-
-def _proxy_for(url: URL) -> str | None:
-    """aiohttp's own `trust_env` would also send the credentials in .netrc."""
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"

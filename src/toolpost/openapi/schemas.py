@@ -7,13 +7,15 @@ graph as a tree, with what it shares under `$defs`.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from toolpost.basics.jsontext import Json
 from toolpost.openapi.description import Description, UnsupportedError
+from toolpost.tools.dialects import rewrite_bounds
+from toolpost.tools.subschemas import children, with_children
 
 MOST_SCHEMAS = 20_000  # in one operation
 
@@ -59,16 +61,16 @@ class Converter:
         definitions: Json = {}
 
         def write(schema: Json) -> Json:
-            is_shared = uses[id(schema)] > 1 and any(True for _ in children(schema))
+            is_shared = uses[id(schema)] > 1 and children(schema)
             if not is_shared:
-                return _with_children(schema, write)
+                return with_children(schema, write)
             if id(schema) not in names:
                 name = re.sub(r"[^A-Za-z0-9_.-]", "_", self._names.get(id(schema), "Shared"))
                 while name in definitions:
                     name += str(len(definitions))
                 names[id(schema)] = name
                 definitions[name] = None  # taken, while its members are written
-                definitions[name] = _with_children(schema, write)
+                definitions[name] = with_children(schema, write)
             return {"$ref": f"#/$defs/{names[id(schema)]}"}
 
         document = write(root)
@@ -164,28 +166,6 @@ def types_of(schema: Json) -> list[str]:
     return declared if isinstance(declared, list) else [declared]
 
 
-def children(schema: Json) -> Iterator[Json]:
-    for word, value in schema.items():
-        if word in _ONE_SCHEMA and isinstance(value, dict):
-            yield value
-        elif word in _SCHEMA_LISTS:
-            yield from value
-        elif word in _SCHEMA_MAPS:
-            yield from value.values()
-
-
-def _with_children(schema: Json, change: Callable[[Json], Json]) -> Json:
-    copy = dict(schema)
-    for word, value in schema.items():
-        if word in _ONE_SCHEMA and isinstance(value, dict):
-            copy[word] = change(value)
-        elif word in _SCHEMA_LISTS:
-            copy[word] = [change(member) for member in value]
-        elif word in _SCHEMA_MAPS:
-            copy[word] = {name: change(member) for name, member in value.items()}
-    return copy
-
-
 def _count_uses(root: Json) -> Counter[int]:
     uses: Counter[int] = Counter()
     waiting = [root]
@@ -274,13 +254,9 @@ def _common_types(first: list[str], second: list[str]) -> list[str]:
 
 
 def _with_numeric_bounds(part: Json) -> Json:
-    """Before OpenAPI 3.1, `exclusiveMinimum: true` qualified `minimum`."""
-    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if part.get(exclusive) is True:
-            part = part | {exclusive: part.get(bound), bound: None}
-        elif part.get(exclusive) is False:
-            part = part | {exclusive: None}
-    return part
+    copy = dict(part)  # the description's own is shared between operations
+    rewrite_bounds(copy)
+    return copy
 
 
 def _add_rule(schema: Json, rule: Json) -> None:

@@ -18,6 +18,7 @@ from toolpost.openapi.paths import PathTemplate
 from toolpost.openapi.request import RequestBuilder
 from toolpost.openapi.schemas import Converter
 from toolpost.openapi.source import Source, read
+from toolpost.tools.allow import options_by_name
 from toolpost.tools.context import Hook
 from toolpost.tools.policy import Effect, ToolOptions
 from toolpost.tools.quota import is_hook
@@ -55,7 +56,7 @@ def load(
     need confirmation, unless their options say otherwise. `base_url` replaces the description's
     server, path included. `headers` go with every request, and may be a function of the Context.
     """
-    wanted = _wanted(allow)
+    wanted = options_by_name(allow, 'operation ids, or routes such as "POST /orders"')
     base = None if base_url is None else _base(str(base_url), "base_url")
     sent: dict[str, str] | Hook
     if callable(headers) and is_hook(headers):
@@ -92,20 +93,6 @@ def survey(source: Source) -> Iterator[Surveyed]:
         yield Surveyed(description.key_of(entry), entry.route, _effect(entry), tool, refusal)
     for path, reason in description.unreadable_paths.items():
         yield Surveyed(path, path, None, None, reason)
-
-
-def _wanted(allow: Iterable[str] | Mapping[str, OperationOptions]) -> dict[str, OperationOptions]:
-    if isinstance(allow, str):
-        allow = [allow]
-    keys = list(allow) if isinstance(allow, Iterable) else [allow]
-    if not all(isinstance(key, str) for key in keys):
-        raise UsageError('allow lists operation ids, or routes such as "POST /orders".')
-    if not isinstance(allow, Mapping):
-        return {key: {} for key in keys}
-    for key, options in allow.items():
-        if not isinstance(options, Mapping):
-            raise UsageError(f"allow must map {key!r} to a dict of options, which can be empty.")
-    return dict(allow)
 
 
 def _effect(entry: Entry) -> Effect:

@@ -15,7 +15,7 @@ from toolpost.journal import claims, quotas, summaries
 from toolpost.journal.database import Transaction
 from toolpost.journal.sqlite import Sqlite
 from toolpost.machine import events as ev
-from toolpost.machine.admission import Claims, Facts, Peer
+from toolpost.machine.admission import Claims, Facts, Peer, needs_claims
 from toolpost.machine.calls import CallState, run_of
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.quotas import EXACT, Use
@@ -60,7 +60,7 @@ class Ledger:
                 uses[draw.name] = Use(EXACT.add(uses[draw.name].used, outside))
             return replace(found, key_holders=holders, uses=uses)
 
-        if not claims.are_needed(call, facts):
+        if not needs_claims(call, facts):
             return Claims()
         return self._today.write_now(read, durable=False)
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from toolpost.machine import events as ev
 from toolpost.machine import supposing
-from toolpost.machine.admission import Facts, Moment, screen, verdict
+from toolpost.machine.admission import Facts, Moment
 from toolpost.machine.calls import TRANSITIONS, CallState
 from toolpost.machine.offers import Toolset
 from toolpost.replay import stand_ins
@@ -33,7 +33,7 @@ from toolpost.replay.ledger import Ledger
 from toolpost.replay.recording import Recording
 from toolpost.runtime.application import Application
 from toolpost.runtime.config import AgentConfig
-from toolpost.runtime.review import gather_facts
+from toolpost.runtime.review import check_call
 from toolpost.runtime.waiting import Waiter
 from toolpost.tools.context import Context
 
@@ -137,12 +137,10 @@ class _Run:
             self._follow(recorded)
             return
         app = _WatchedApplication(self._config, self._deps)
-        facts = await gather_facts(app, self._conversation, call, self._recording.imported)
-        if refusal := screen(self._today, call, facts):
-            events = [refusal]
-        else:
-            claims = self._ledger.claims_for(self._conversation, call, facts, recorded)
-            events = verdict(self._today, call, facts, claims, Moment(recorded.at, call.id))
+        check = await check_call(app, self._conversation, call, self._recording.imported)
+        facts = check.facts
+        claims = self._ledger.claims_for(self._conversation, call, facts, recorded)
+        events = check.verdict(claims, Moment(recorded.at, call.id))
         today = events[-1]
         if not isinstance(today, Verdict):  # it waits for its twin, and is judged later
             return

@@ -13,7 +13,7 @@ from toolpost.journal.database import Database, Transaction
 from toolpost.journal.draft import Draft, append
 from toolpost.machine import commands, resuming
 from toolpost.machine import events as ev
-from toolpost.machine.admission import Facts, Moment, verdict
+from toolpost.machine.admission import Moment
 from toolpost.machine.calls import CallState, run_of
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.limits import Limits
@@ -23,6 +23,7 @@ from toolpost.runtime import liveness
 
 if TYPE_CHECKING:
     from toolpost.runtime.config import AgentConfig
+    from toolpost.runtime.facts import Inspection
 
 MAX_REASON_LENGTH = 2000
 
@@ -204,7 +205,7 @@ class Decisions:
         is_trial: bool = False,
     ) -> Conversation:
         """The new values go the whole way, and the editor's approval is the first of them."""
-        from toolpost.runtime.editing import facts_of_edit
+        from toolpost.runtime.editing import check_edited_call
         from toolpost.runtime.review import loaded_at
         from toolpost.runtime.starting import check_no_secret
 
@@ -213,18 +214,20 @@ class Decisions:
             raise UsageError("An edit is checked by the tool's own rules, so it needs the app.")
         check_no_secret(text, self._mask())
         edited = dataclasses.replace(shown, given=text, values=None, hold=None, status="queued")
-        facts = await facts_of_edit(self._config, self._database, seen, edited)
+        check = await check_edited_call(self._config, self._database, seen, edited)
 
         deployed = loaded_at(self._config, self._database)
 
         def edit(transaction: Transaction) -> Conversation:
-            claims.lock(transaction, seen.run, facts)
+            claims.lock(transaction, seen.run, check.facts)
             leases.lock(transaction, seen.run.id)
             conversation, call = events.find_call(transaction, access, shown.id)
             commands.check_edit(conversation.run, call, access, names, transaction.now())
             commands.check_version(call, shown.version)
             moment = Moment(transaction.now(), deployed=deployed)
-            _store_edit(transaction, Draft(conversation), call, access, text, facts, moment)
+            _store_edit(
+                transaction, Draft(conversation), check.of(conversation, call), access, text, moment
+            )
             if is_trial:
                 raise _TrialOverError(conversation)
             return conversation
@@ -311,16 +314,14 @@ def _check_call_id(call_id: object) -> None:
 def _store_edit(
     transaction: Transaction,
     draft: Draft,
-    call: CallState,
+    check: "Inspection",
     access: Access,
     text: str,
-    facts: Facts,
     moment: Moment,
 ) -> None:
-    state, now = draft.state, moment.now
+    call, now = check.call, moment.now
     draft.record(commands.edit(call, access, text), now)
-    found = claims.read(transaction, draft.conversation, call, facts, now)
-    draft.record(commands.after_edit(call, verdict(state, call, facts, found, moment)), now)
-    if commands.may_approve(state, call, access):  # the new values may need another approver
-        draft.record(commands.approve(state, call, access, now), now)
+    found = claims.read(transaction, draft.conversation, call, check.facts, now)
+    draft.record(commands.after_edit(call, check.verdict(found, moment)), now)
+    draft.record(commands.editors_approval(draft.state, call, access, now), now)
     draft.flush(transaction)

@@ -9,7 +9,7 @@ from toolpost.machine import events as ev
 from toolpost.machine.decide import decide
 from toolpost.machine.views import answer_of
 from toolpost.runtime.advance import Advance
-from toolpost.runtime.steps.admit import Admitter
+from toolpost.runtime.steps.admit import admit_ahead
 from toolpost.runtime.steps.ask import Asker
 from toolpost.runtime.steps.execute import execute
 from toolpost.runtime.steps.prepare import prepare
@@ -18,88 +18,88 @@ from toolpost.runtime.waiting import WaitEndedError
 from toolpost.tools.schema import InvalidError
 
 
-class Driver:
-    def __init__(self, advance: Advance) -> None:
-        self._advance = advance
-        self._lease = advance.lease
-        self._asker = Asker(advance)
-        self._admitter = Admitter(advance)
+async def drive(advance: Advance) -> None:
+    """Advance a held run until it rests, and let go of it."""
+    try:
+        if problem := await prepare(advance):
+            await _give_up(advance, problem)
+        else:
+            await _loop(advance)
+    finally:
+        await advance.app.close_deps(advance.conversation)
 
-    async def drive(self) -> None:
-        """Advance a held run until it rests, and let go of it."""
-        try:
-            if problem := await prepare(self._advance):
-                await self._give_up(problem)
-            else:
-                await self._loop()
-        finally:
-            await self._advance.app.close_deps(self._advance.conversation)
 
-    async def _loop(self) -> None:
-        waiter = self._advance.waiter
-        while True:
-            if waiter.was_interrupted:  # by a cancel or a takeover, which only a write can show
-                waiter.was_interrupted = False
-                self._lease.record([ev.Paused()])
-                await self._lease.commit()
-            step = decide(self._lease.state, self._advance.now())
-            with suppress(WaitEndedError):
-                if not await self._perform(step) and await self._rest():
-                    return
-
-    async def _perform(self, step: steps.Step) -> bool:
-        """False if there is nothing more that this driver can do."""
-        match step:
-            case steps.Record(events):
-                self._lease.record(events)
-            case steps.Judge():
-                self._lease.record(steps.judged(self._lease.state, self._flaw_in_answer()))
-            case _ if isinstance(step, steps.Rest) or self._advance.waiter.is_leaving:
-                return False
-            case steps.Ask() if await self._is_within_budgets(step):
-                await self._asker.ask()
-            case steps.Review(call):
-                await self._admitter.review(call)
-            case steps.Execute(calls) if await self._is_within_budgets(step):
-                await execute(self._advance, self._admitter, calls)
-            case steps.Reconcile(call):
-                return await reconcile(self._advance, call)
-        return True
-
-    async def _is_within_budgets(self, step: steps.Step) -> bool:
-        """If not, the run has been stopped, or has moved and must be decided again."""
-        lease, state = self._lease, self._lease.state
-        budgets = steps.budgets_for(state, step)
-        if not budgets:
-            return True
-
-        def check(transaction: Transaction) -> None:
-            lease.draft.flush(transaction)
-            uses = quotas.uses(transaction, state, "budget", budgets, transaction.now())
-            lease.record(steps.over_budget(state, budgets, uses))
-
-        return await lease.transact(check, durable=False) and not state.ended
-
-    async def _rest(self) -> bool:
-        """Let go, unless someone has appended meanwhile."""
-        if not self._lease.state.ended:
-            self._lease.record([ev.Paused()])
-        return await self._lease.commit(release=True)
-
-    async def _give_up(self, problem: str) -> None:
-        while True:
-            if not self._advance.waiter.is_leaving:
-                self._lease.record(steps.unprepared(self._lease.state, problem))
-            if await self._rest():
+async def _loop(advance: Advance) -> None:
+    waiter, lease, asker = advance.waiter, advance.lease, Asker(advance)
+    while True:
+        if waiter.was_interrupted:  # by a cancel or a takeover, which only a write can show
+            waiter.was_interrupted = False
+            lease.record([ev.Paused()])
+            await lease.commit()
+        step = decide(advance.state, advance.now())
+        with suppress(WaitEndedError):
+            can_go_on = await _perform(advance, asker, step)
+            if not can_go_on and await _rest(advance):
                 return
 
-    def _flaw_in_answer(self) -> str | None:
-        try:
-            if output := self._advance.config.output:
-                output.parse(answer_of(self._lease.state))
-        except InvalidError as error:
-            return self._advance.app.masked(str(error))
-        except Exception as error:
-            self._advance.log_error("Validating the answer raised", error)
-            return "it could not be validated"
-        return None
+
+async def _perform(advance: Advance, asker: Asker, step: steps.Step) -> bool:
+    """False if there is nothing more that this driver can do."""
+    match step:
+        case steps.Record(events):
+            advance.lease.record(events)
+        case steps.Judge():
+            advance.lease.record(steps.judged(advance.state, _flaw_in_answer(advance)))
+        case _ if isinstance(step, steps.Rest) or advance.waiter.is_leaving:
+            return False
+        case steps.Ask() if await _is_within_budgets(advance, step):
+            await asker.ask()
+        case steps.Review(call):
+            await admit_ahead(advance, call)
+        case steps.Execute(calls) if await _is_within_budgets(advance, step):
+            await execute(advance, calls)
+        case steps.Reconcile(call):
+            return await reconcile(advance, call)
+    return True
+
+
+async def _is_within_budgets(advance: Advance, step: steps.Step) -> bool:
+    """If not, the run has been stopped, or has moved and must be decided again."""
+    lease, state = advance.lease, advance.state
+    budgets = steps.budgets_for(state, step)
+    if not budgets:
+        return True
+
+    def check(transaction: Transaction) -> None:
+        lease.flush(transaction)
+        uses = quotas.uses(transaction, state, "budget", budgets, transaction.now())
+        lease.record(steps.over_budget(state, budgets, uses))
+
+    return await lease.transact(check, durable=False) and not state.ended
+
+
+async def _rest(advance: Advance) -> bool:
+    """Let go, unless someone has appended meanwhile."""
+    if not advance.state.ended:
+        advance.lease.record([ev.Paused()])
+    return await advance.lease.commit(release=True)
+
+
+async def _give_up(advance: Advance, problem: str) -> None:
+    while True:
+        if not advance.waiter.is_leaving:
+            advance.lease.record(steps.unprepared(advance.state, problem))
+        if await _rest(advance):
+            return
+
+
+def _flaw_in_answer(advance: Advance) -> str | None:
+    try:
+        if output := advance.config.output:
+            output.parse(answer_of(advance.state))
+    except InvalidError as error:
+        return advance.app.masked(str(error))
+    except Exception as error:
+        advance.log_error("Validating the answer raised", error)
+        return "it could not be validated"
+    return None

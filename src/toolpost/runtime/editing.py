@@ -8,14 +8,14 @@ from toolpost.basics.jsontext import loads_strict, source
 from toolpost.basics.messages import ToolCall
 from toolpost.journal.database import Database
 from toolpost.journal.events import imported_history
-from toolpost.machine.admission import Facts
 from toolpost.machine.calls import CallState
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.intake import find_flaw
 from toolpost.machine.state import State
 from toolpost.runtime.application import Application
 from toolpost.runtime.config import AgentConfig
-from toolpost.runtime.review import gather_facts
+from toolpost.runtime.facts import Inspection
+from toolpost.runtime.review import check_call
 from toolpost.runtime.waiting import Waiter
 from toolpost.tools.arguments import fitted
 from toolpost.tools.values import arguments_text
@@ -39,9 +39,9 @@ def with_changes(
     return (source(given | changes), list(changes)) if changes else None
 
 
-async def facts_of_edit(
+async def check_edited_call(
     config: AgentConfig, database: Database, conversation: Conversation, edited: CallState
-) -> Facts:
+) -> Inspection:
     state = conversation.run
     tool = config.tools_by_any_name.get(edited.tool)
     if state.opened.agent != config.name or tool is None:
@@ -52,4 +52,4 @@ async def facts_of_edit(
             "judge an edit. Give the agent a deps_factory, or deny the call with a reason."
         )
     imported = await database.read(lambda t: imported_history(t, state))
-    return await gather_facts(Application(config, Waiter()), conversation, edited, imported)
+    return await check_call(Application(config, Waiter()), conversation, edited, imported)

@@ -28,7 +28,7 @@ from toolpost.runtime.advance import Advance, Watcher
 from toolpost.runtime.application import Application
 from toolpost.runtime.config import AgentConfig
 from toolpost.runtime.courier import Courier
-from toolpost.runtime.driver import Driver
+from toolpost.runtime.driver import drive
 from toolpost.runtime.records import Records
 from toolpost.runtime.review import loaded_at, review_call
 from toolpost.runtime.waiting import Waiter
@@ -130,7 +130,10 @@ class Engine(Records):
 
     async def advance_due(self, run_id: str) -> Conversation:
         """For workers, which take only what is due. Raises UnavailableError, and never waits."""
-        resume, caller = _Resume(Access(), run_id, by_worker=True), self._caller(None, None)
+        resume, caller = (
+            _Resume(Access.of_whole_store(), run_id, by_worker=True),
+            self._caller(None, None),
+        )
         return await _in_own_task(caller, self._resume(resume, caller))
 
     def _create(
@@ -159,7 +162,7 @@ class Engine(Records):
                 return await self._drive(advance, span)
         opened = new.opened
         principal = Principal(opened.principal, opened.scopes, opened.tenant, opened.attributes)
-        resume = _Resume(Access(), conversation.run.id, principal)
+        resume = _Resume(Access.of_whole_store(), conversation.run.id, principal)
         return await self._resume_and_review(resume, caller)
 
     async def _resume_and_review(self, resume: _Resume, caller: _Caller) -> Conversation:
@@ -246,7 +249,7 @@ class Engine(Records):
 
     async def _drive(self, advance: Advance, span: trace.Span) -> Conversation:
         try:
-            await Driver(advance).drive()
+            await drive(advance)
         except BaseException as error:
             await advance.lease.abandon()
             if isinstance(error, LeaseLostError):

@@ -1,5 +1,6 @@
 """Gathering what today's tool and its hooks say of a call. machine/admission.py judges it."""
 
+import copy
 import logging
 import time
 from collections.abc import Sequence
@@ -14,12 +15,19 @@ from pydantic_core import to_jsonable_python
 from toolpost.basics import money
 from toolpost.basics.errors import ToolError, UsageError
 from toolpost.basics.jsontext import Json, digest, loads, loads_strict, source
-from toolpost.basics.messages import Message, ToolCall
+from toolpost.basics.messages import Message
 from toolpost.basics.redact import printable
 from toolpost.machine import events as ev
-from toolpost.machine.admission import Facts, HookFailure, screen
+from toolpost.machine.admission import (
+    Claims,
+    Facts,
+    HookFailure,
+    Moment,
+    screen,
+    verdict,
+)
 from toolpost.machine.calls import CallState
-from toolpost.machine.conversation import Conversation
+from toolpost.machine.conversation import Conversation, done_calls
 from toolpost.machine.identity import Action
 from toolpost.machine.people import checked_name
 from toolpost.machine.quotas import subject_of
@@ -76,6 +84,16 @@ class Inspection:
                 self.facts = await self._with_policy(self.facts, imported)
         except _HookFailedError as error:
             self.facts = replace(self.facts, failure=error.failure)
+
+    def verdict(self, claims: Claims, moment: Moment) -> list[ev.Event]:
+        """The one place where a call is judged, for the driver, for an edit and for a replay."""
+        return verdict(self._state, self.call, self.facts, claims, moment)
+
+    def of(self, conversation: Conversation, call: CallState) -> "Inspection":
+        """The same facts, for the call as a transaction has loaded it again."""
+        moved = copy.copy(self)
+        moved.call, moved._conversation, moved._state = call, conversation, conversation.run  # noqa: SLF001
+        return moved
 
     # The arguments
 
@@ -280,18 +298,6 @@ class Inspection:
         except _HookFailedError:
             return False
         return replace(action, key=key).folded_key_digests([""]) == action.folded_key_digests([""])
-
-
-def done_calls(history: Sequence[Message]) -> list[tuple[ToolCall, str]]:
-    """Each call that has a result which is no error, with that result."""
-    done, made = [], {}
-    for message in history:
-        if message.role == "assistant":
-            made = {call.id: call for call in message.calls}
-        for result in message.results:
-            if result.id in made and not result.is_error:
-                done.append((made[result.id], result.text))
-    return done
 
 
 def arguments_of(tool: Tool, call: CallState, depth: int) -> Arguments:

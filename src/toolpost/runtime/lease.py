@@ -32,20 +32,28 @@ class Lease:
         self._facts: list[Change] = []
         self._is_stale = False
         self._stored_head = conversation.run.head
-        self.draft = Draft(conversation, epoch)
+        self._buffer = Draft(conversation, epoch)
         store.heartbeat.hold(conversation.run.id, epoch, alert)
 
     @property
     def conversation(self) -> Conversation:
-        return self.draft.conversation
+        return self._buffer.conversation
 
     @property
     def state(self) -> State:
-        return self.draft.state
+        return self._buffer.state
 
-    def record(self, events: Sequence[ev.Event]) -> None:
+    @property
+    def unwritten(self) -> Sequence[ev.Event]:
+        return self._buffer.unwritten
+
+    def flush(self, transaction: Transaction) -> None:
+        """For work that was given to `transact`."""
+        self._buffer.flush(transaction)
+
+    def record(self, events: Sequence[ev.Event], now: float | None = None) -> None:
         """Fold in what was decided. If someone else appends first, it is decided again."""
-        self.draft.record(events, self._store.database.now())
+        self._buffer.record(events, now or self._store.database.now())
 
     def record_fact(self, change: Change) -> None:
         """Fold in what happened. If someone else appends first, it is added after their events."""
@@ -54,13 +62,13 @@ class Lease:
 
     async def commit(self, durable: bool = False, release: bool = False) -> bool:
         """Write what is recorded. False means that the run had moved, and `state` is a new one."""
-        if not (self.draft.unwritten or release or self._is_stale):
+        if not (self._buffer.unwritten or release or self._is_stale):
             return True
         if not release:
-            return await self.transact(self.draft.flush, durable)
+            return await self.transact(self._buffer.flush, durable)
 
         def flush_and_release(transaction: Transaction) -> None:
-            self.draft.flush(transaction)
+            self._buffer.flush(transaction)
             leases.release(transaction, self.state.id, self._epoch)
 
         self._store.heartbeat.drop(self.state.id, self._epoch)
@@ -74,7 +82,7 @@ class Lease:
         if self._is_stale:
             await self._reload()
             return False
-        draft = self.draft
+        draft = self._buffer
         untouched = (draft.stored.head, draft.state.head)
         draft.flushed = []
 
@@ -128,6 +136,6 @@ class Lease:
         if conversation.run.head < self._stored_head:  # the store has gone back in time
             raise LeaseLostError
         conversation.earlier = earlier
-        self.draft, self._is_stale = Draft(conversation, self._epoch), False
+        self._buffer, self._is_stale = Draft(conversation, self._epoch), False
         for change in self._facts:
             self.record(change(self.state))

@@ -64,6 +64,8 @@ class Webhook:
     def post(self, body: Json) -> None:
         import urllib.request
 
+        from toolpost.system.proxies import proxy_for
+
         text, now = source(body), datetime.now(UTC)
         headers = {
             "content-type": "application/json",
@@ -73,7 +75,8 @@ class Webhook:
             "webhook-signature": self._signer.sign(body["id"], now, text),
         }
         opener = urllib.request.OpenerDirector()  # with no handler that follows a redirect
-        opener.add_handler(urllib.request.ProxyHandler())
+        if proxy := proxy_for(self.url):
+            opener.add_handler(urllib.request.ProxyHandler({"http": proxy, "https": proxy}))
         opener.add_handler(urllib.request.HTTPHandler())
         opener.add_handler(urllib.request.HTTPSHandler())
         request = urllib.request.Request(self.url, text.encode(), headers)

@@ -11,7 +11,7 @@ from toolpost.journal import events, leases
 from toolpost.journal.database import Database, Transaction
 from toolpost.journal.draft import append
 from toolpost.machine import admission
-from toolpost.machine.admission import Facts, HookFailure, Moment
+from toolpost.machine.admission import HookFailure, Moment
 from toolpost.machine.calls import CallState
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.deploys import needs_review
@@ -29,30 +29,31 @@ def loaded_at(config: AgentConfig, database: Database) -> float:
     return config.loaded + database.skew
 
 
-async def gather_facts(
+async def check_call(
     app: Application, conversation: Conversation, call: CallState, imported: Sequence[Message] = ()
-) -> Facts:
+) -> Inspection:
     """What today's tool says of a call that no driver holds. The deps are opened for its hooks."""
     inspection = Inspection(app, conversation, call)
     if inspection.is_refused:
-        return inspection.facts
+        return inspection
     try:
         if inspection.tool.runs_hooks:
             await app.open_deps(conversation.run.principal)
     except Exception as error:
         app.log_error(conversation, "The deps_factory raised", error)
         failure = HookFailure("deps_factory", f"raised {type(error).__name__}")
-        return replace(inspection.facts, failure=failure)
+        inspection.facts = replace(inspection.facts, failure=failure)
+        return inspection
     try:
         await inspection.consult(float("inf"), imported)
     finally:
         await app.close_deps(conversation)
-    return inspection.facts
+    return inspection
 
 
 async def review_call(config: AgentConfig, database: Database, call_id: str) -> None:
     with suppress(NotFoundError, events.DamagedError):
-        found = await database.read(lambda t: events.find_call(t, Access(), call_id))
+        found = await database.read(lambda t: events.find_call(t, Access.of_whole_store(), call_id))
         await review(config, database, *found)
 
 
@@ -71,7 +72,7 @@ async def review(
     lacks_deps = state.opened.own_deps and tool is not None and tool.runs_hooks
     runs_hooks = call.status == "waiting" and not lacks_deps
     if runs_hooks:
-        facts = await gather_facts(app, conversation, call)
+        facts = (await check_call(app, conversation, call)).facts
     else:
         facts = Inspection(app, conversation, call).facts
     verdict = admission.review(
@@ -80,7 +81,7 @@ async def review(
 
     def store(transaction: Transaction) -> None:
         leases.lock(transaction, state.id)
-        current, now = events.find_call(transaction, Access(), call.id)
+        current, now = events.find_call(transaction, Access.of_whole_store(), call.id)
         if (now.status, now.version) == (call.status, call.version):
             append(transaction, current, lambda _: verdict)
 

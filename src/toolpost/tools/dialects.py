@@ -27,7 +27,7 @@ def standard(schema: Json) -> Json:
     has_prefix_items = not any(older in draft for older in _DRAFTS_WITHOUT_PREFIX_ITEMS)
     for part in subschemas(schema):
         _drop_unset_keywords(part)
-        _rewrite_bounds(part)
+        rewrite_bounds(part)
         _rewrite_required(part)
         _rewrite_patterns(part)
         if has_prefix_items:
@@ -46,7 +46,7 @@ def _drop_unset_keywords(part: Json) -> None:
         part["properties"] = {}
 
 
-def _rewrite_bounds(part: Json) -> None:
+def rewrite_bounds(part: Json) -> None:
     """In draft-04, `exclusiveMinimum` is a flag on `minimum`."""
     for exclusive, inclusive in _BOUNDS.items():
         if isinstance(part.get(exclusive), bool):

@@ -1,6 +1,6 @@
 """Walking the parts of a JSON Schema."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from toolpost.basics.jsontext import Json
@@ -27,13 +27,34 @@ _SCHEMA_MEMBERS = (
 
 def subschemas(schema: Any) -> Iterator[Json]:
     """A schema and all of its parts, outermost first. A part may be changed when it is given."""
-    if isinstance(schema, list):
-        for member in schema:
-            yield from subschemas(member)
-    elif isinstance(schema, dict):
+    if isinstance(schema, dict):
         yield schema
-        for word in _SCHEMA_MAPS:
-            if isinstance(schema.get(word), dict):
-                yield from subschemas(list(schema[word].values()))
-        for word in _SCHEMA_MEMBERS:
-            yield from subschemas(schema.get(word))
+        for child in children(schema):
+            yield from subschemas(child)
+
+
+def children(schema: Json) -> list[Json]:
+    found: list[Any] = []
+    for word in _SCHEMA_MAPS:
+        if isinstance(schema.get(word), dict):
+            found += schema[word].values()
+    for word in _SCHEMA_MEMBERS:
+        found += schema[word] if isinstance(schema.get(word), list) else [schema.get(word)]
+    return [child for child in found if isinstance(child, dict)]
+
+
+def with_children(schema: Json, change: Callable[[Json], Json]) -> Json:
+    """A copy, in which `change` has replaced each child."""
+
+    def changed(member: Any) -> Any:
+        if isinstance(member, list):
+            return list(map(changed, member))
+        return change(member) if isinstance(member, dict) else member
+
+    copy = dict(schema)
+    for word, value in schema.items():
+        if word in _SCHEMA_MAPS and isinstance(value, dict):
+            copy[word] = {name: changed(member) for name, member in value.items()}
+        elif word in _SCHEMA_MEMBERS:
+            copy[word] = changed(value)
+    return copy

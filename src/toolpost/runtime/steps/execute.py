@@ -23,7 +23,7 @@ from toolpost.runtime import trace
 from toolpost.runtime.advance import Advance
 from toolpost.runtime.application import Charges
 from toolpost.runtime.facts import Inspection
-from toolpost.runtime.steps.admit import Admitter
+from toolpost.runtime.steps.admit import check_calls, store_verdicts
 from toolpost.runtime.waiting import WaitEndedError
 from toolpost.tools.attempt import (
     Attempt,
@@ -46,17 +46,17 @@ _POLL_SECONDS = 0.25
 logger = logging.getLogger("toolpost")
 
 
-async def execute(advance: Advance, admitter: Admitter, calls: Sequence[CallState]) -> None:
+async def execute(advance: Advance, calls: Sequence[CallState]) -> None:
     first = calls[0]
     if first.has_effect and first.attempts:
         await advance.wait(asyncio.sleep(_RETRY_SECONDS * first.attempts))
-    inspections = await admitter.inspect(calls)
+    inspections = await check_calls(advance, calls)
     if not inspections or advance.waiter.is_leaving:
         return
     if first.has_effect:
-        await _execute_write(advance, admitter, inspections[0])
+        await _execute_write(advance, inspections[0])
     else:
-        await _execute_reads(advance, admitter, inspections)
+        await _execute_reads(advance, inspections)
 
 
 class _Running:
@@ -154,11 +154,9 @@ def outcome_of(advance: Advance, tool: Tool, value: object) -> Outcome:
 # Reads
 
 
-async def _execute_reads(
-    advance: Advance, admitter: Admitter, inspections: Sequence[Inspection]
-) -> None:
+async def _execute_reads(advance: Advance, inspections: Sequence[Inspection]) -> None:
     before = {each.call.id: each.call.attempts for each in inspections}
-    if not await admitter.judge(inspections, attempts=dict.fromkeys(before, "")):
+    if not await store_verdicts(advance, inspections, attempts=dict.fromkeys(before, "")):
         return
     started = [each for each in inspections if each.call.attempts > before[each.call.id]]
     reads = [_Running(advance, each) for each in started]
@@ -180,15 +178,13 @@ async def _execute_reads(
 # Writes
 
 
-async def _execute_write(advance: Advance, admitter: Admitter, inspection: Inspection) -> None:
+async def _execute_write(advance: Advance, inspection: Inspection) -> None:
     attempt = os.urandom(12).hex()
-    if await _start_write(advance, admitter, inspection, attempt):
+    if await _start_write(advance, inspection, attempt):
         await _finish_write(advance, _Running(advance, inspection), attempt)
 
 
-async def _start_write(
-    advance: Advance, admitter: Admitter, inspection: Inspection, attempt: str
-) -> bool:
+async def _start_write(advance: Advance, inspection: Inspection, attempt: str) -> bool:
     """Whether "started" is on disk. All that the attempt needs is taken before that."""
     heartbeat, call = advance.store.heartbeat, inspection.call
     needs_thread = not inspection.is_refused and needs_write_thread(inspection.tool)
@@ -197,7 +193,7 @@ async def _start_write(
     is_started = is_unknown = False
     try:
         heartbeat.vouch_for(attempt, call.id)
-        is_stored = await admitter.judge([inspection], {call.id: attempt})
+        is_stored = await store_verdicts(advance, [inspection], {call.id: attempt})
         is_started = is_stored and call.attempt == attempt
     except StoreError:
         is_unknown = True
@@ -243,7 +239,7 @@ async def _store_patiently(advance: Advance, ended_attempt: str | None) -> None:
     give_up = time.monotonic() + STORE_WAIT_SECONDS
 
     def store(transaction: Transaction) -> None:
-        lease.draft.flush(transaction)
+        lease.flush(transaction)
         if ended_attempt:
             leases.end_attempt(transaction, ended_attempt)
 

@@ -70,7 +70,7 @@ async def list_pending_calls(
 ) -> Response:
     """The calls that wait, are deferred or are in doubt, oldest first."""
     page = await engine.read(listings.pending, access, after, limit)
-    calls = [visibility.call_for(access, *found) for found in page.calls]
+    calls = [visibility.call_for(access, *found) for found in page.items]
     return reply(shapes.Inbox, {"calls": calls, "next": page.next})
 
 

@@ -21,7 +21,7 @@ async def list_quotas(
 ) -> Response:
     """The totals that have been drawn on. Whoever is no operator sees only their own."""
     page = await engine.read(quotas.page, access, name, after, limit)
-    return reply(shapes.QuotaPage, {"quotas": page.totals, "next": page.next})
+    return reply(shapes.QuotaPage, {"quotas": page.items, "next": page.next})
 
 
 @router.post("/erase", response_model=shapes.Erased)

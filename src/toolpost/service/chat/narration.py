@@ -1,13 +1,14 @@
 """A turn as a chat window shows it, in items that belong to no protocol. All of it is masked."""
 
+import time
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from toolpost.basics.jsontext import Json
 from toolpost.basics.messages import Message
 from toolpost.basics.redact import Masker
-from toolpost.machine import commands, views, visibility
-from toolpost.machine.call_record import arguments_of, call_record, result_of
+from toolpost.machine import views, visibility
+from toolpost.machine.call_record import arguments_of, result_of
 from toolpost.machine.calls import OPEN, UNSTARTED, CallState
 from toolpost.machine.conversation import Conversation
 from toolpost.machine.people import Access
@@ -200,14 +201,14 @@ class Narrator:
 
     def _may_decide(self, conversation: Conversation, call: CallState) -> bool:
         run = conversation.run
-        is_open = call.status == "waiting" and run.status == "waiting"
-        return is_open and commands.may_approve(run, call, self._access)
+        actions = visibility.call_actions(self._access, run, call, time.time())
+        return run.status == "waiting" and "approve" in actions
 
     def _question(self, conversation: Conversation, call: CallState) -> Question:
-        record = call_record(conversation, call)
+        record = visibility.call_for(self._access, conversation, call, to_decide=False)
         sentences = [record["summary"], record["note"]]
         if call.repeat_of:
-            sentences.append("The same was already done earlier in this conversation.")
+            sentences.append("The same may already have been done.")
         return Question(
             id=approval_id(call),
             call=self._call(conversation, call),

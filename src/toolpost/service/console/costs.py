@@ -2,15 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from datetime import date, timedelta
-from decimal import Decimal
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Query, Response
 
 from toolpost.basics.jsontext import Json
 from toolpost.journal import spending
+from toolpost.journal.costs import Total
 from toolpost.journal.spending import DAY, Item
 from toolpost.service.console.visit import Looking
 
@@ -20,28 +19,6 @@ K = TypeVar("K")
 
 _PERIODS = (7, 30, 90)
 _MOST_ROWS = 50
-
-
-@dataclass
-class Total:
-    model_cost: Decimal = Decimal(0)
-    tool_cost: Decimal = Decimal(0)
-    requests: int = 0
-    unpriced: int = 0  # of the requests
-    calls: int = 0
-
-    @property
-    def cost(self) -> Decimal:
-        return self.model_cost + self.tool_cost
-
-    def add(self, item: Item) -> None:
-        if item.kind == "model":
-            self.model_cost += Decimal(item.cost)
-            self.requests += item.times
-            self.unpriced += item.unpriced
-        else:
-            self.tool_cost += Decimal(item.cost)
-            self.calls += item.times
 
 
 @router.get("")
@@ -103,7 +80,7 @@ def _report(currency: str, items: list[Item], days: range) -> Json:
 def _totals(items: Iterable[Item], key: Callable[[Item], K]) -> dict[K, Total]:
     totals: dict[K, Total] = {}
     for item in items:
-        totals.setdefault(key(item), Total()).add(item)
+        item.add_to(totals.setdefault(key(item), Total()))
     return totals
 
 

@@ -11,7 +11,8 @@ from toolpost.basics.jsontext import Json
 from toolpost.basics.money import plain
 from toolpost.journal import events, quotas, search
 from toolpost.journal.database import Transaction
-from toolpost.journal.search import FoundCall, Page
+from toolpost.journal.listings import FoundCall
+from toolpost.journal.pages import Page
 from toolpost.machine import visibility
 from toolpost.machine.calls import PENDING, CallState
 from toolpost.machine.conversation import Conversation

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from fastapi import Depends, HTTPException
 
-from toolpost.journal.search import Filters
+from toolpost.journal.pages import Filters
 from toolpost.service.console.visit import Visit
 
 PAGE_SIZE = 30
