@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # Tests start hundreds of processes, which must not each compile the package again.
 PYTEST := $(BIN)/python -m compileall -q src && $(BIN)/pytest -n 4 --dist worksteal --ignore tests/live
 
-.PHONY: demo demo-local support-desk test test-slow test-live lint bench chaos simulate mutants lock
+.PHONY: docs demo demo-local support-desk test test-slow test-live lint bench chaos simulate mutants lock
 
 demo: .venv/.core
 	@$(BIN)/toolpost demo
@@ -38,6 +38,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site, in site/. It fails on a broken link.
+docs: .venv/.dev
+	$(BIN)/python scripts/commands_page.py
+	$(BIN)/mkdocs build --quiet
 
 bench: .venv/.dev
 	$(BIN)/python -m bench $(ONLY)

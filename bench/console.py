@@ -13,8 +13,8 @@ import httpx2
 from bench.common import HERE, print_table
 from support.system import Postgres, serving
 from toolpost import Agent, Model, Price, Principal, tool
-from toolpost.journal import spending
-from toolpost.journal.ids import first_id_at
+from toolpost.journal.index import daily_costs
+from toolpost.journal.runs.ids import first_id_at
 from toolpost.runtime.agent import engine_of
 from toolpost.service import OPERATOR, create_app
 from toolpost.service.console.indexer import Indexer
@@ -92,7 +92,7 @@ def plan(size, waiting, done):
     """
     now = time.time()
     for number in range(size):
-        age = 30 * spending.DAY * (1 - number / size)
+        age = 30 * daily_costs.DAY * (1 - number / size)
         yield {
             "original": done if number % 20 else waiting,
             "stem": first_id_at(now - age).removeprefix("run_"),
@@ -131,9 +131,9 @@ def multiply(transaction, copies):
             FROM copies CROSS JOIN toolpost_{table}
             WHERE {key} = original {"AND is_new = 0" if table in _INDEX else ""}
         """)
-    spent = spending.of_runs(transaction, list({copy["original"] for copy in copies}))
+    spent = daily_costs.of_runs(transaction, list({copy["original"] for copy in copies}))
     alike = Counter(
-        (copy["original"], copy["person"], int(copy["age"] // spending.DAY))
+        (copy["original"], copy["person"], int(copy["age"] // daily_costs.DAY))
         for copy in copies
         if not copy["is_new"]
     )
@@ -147,7 +147,7 @@ def multiply(transaction, copies):
         for (original, person, days), count in alike.items()
         for item in spent[original]
     ]
-    spending.book(transaction, items, [])
+    daily_costs.book(transaction, items, [])
 
 
 def filled(url, store, size):

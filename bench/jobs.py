@@ -134,7 +134,7 @@ async def queued(build, setting):
 async def toolpost_worker(build, setting):
     from toolpost import Agent, Model, worker
     from toolpost.runtime.agent import engine_of
-    from toolpost.runtime.starting import new_run
+    from toolpost.runtime.new_runs import new_run
 
     model = Model("m", base_url=setting.url, stream=False)
     engine = engine_of(Agent(model, [contenders.guarded_lookup(True)], store=setting.store))

@@ -14,7 +14,8 @@ from decimal import Decimal
 from bench.common import HERE, print_table
 from support.system import Postgres
 from toolpost import Agent, Quota, tool
-from toolpost.journal import events, quotas
+from toolpost.journal.claims import quotas
+from toolpost.journal.runs.read import load_state
 from toolpost.runtime.agent import engine_of
 
 SIZES = (1000, 1_000_000)
@@ -44,7 +45,7 @@ class History:
         self._agent = Agent(None, [refund], store=store)
         self._database = engine_of(self._agent).database
         first = self.call()
-        self._state = self._database.read_now(lambda t: events.load_state(t, first.run_id))
+        self._state = self._database.read_now(lambda t: load_state(t, first.run_id))
         self._draws = self._state.calls[first.id].draws
         self._multiply(size)
 

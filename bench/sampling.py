@@ -6,20 +6,24 @@ from contextlib import contextmanager
 
 # A sample belongs to the stage of the innermost frame whose path holds one of the stage's parts.
 LOOP = {
-    "SQLite": ["journal/sqlite.py"],
+    "SQLite": ["journal/database/sqlite.py"],
     "Building the journal's rows": ["toolpost/journal/"],
     "HTTP": ["aiohttp/", "selector_events.py", "client/http.py", "client/pool.py"],
     "Writing the request and reading the reply": ["toolpost/protocols/", "toolpost/client/"],
-    "Validating, running and masking the call": ["toolpost/tools/", "runtime/facts.py"],
+    "Validating, running and masking the call": ["toolpost/tools/", "runtime/call_check.py"],
     "Deciding, and folding events": ["toolpost/machine/"],
     "The driver": ["toolpost/runtime/", "toolpost/adapters/"],
 }
 GATEWAY = {
     "HTTP to the upstream": ["aiohttp/", "client/http.py", "client/pool.py"],
-    "HTTP from the client": ["uvicorn/protocols/", "system/stalls.py", "gateway/outlet.py"],
+    "HTTP from the client": [
+        "uvicorn/protocols/",
+        "system/slow_clients.py",
+        "gateway/response_writer.py",
+    ],
     "Parsing, checking and translating": [
         "toolpost/protocols/",
-        "basics/jsontext.py",
+        "basics/json_text.py",
         "gateway/translate.py",
     ],
     "Keys, routes, accounts and the log": ["toolpost/gateway/", "toolpost/client/"],

@@ -12,7 +12,7 @@ from pathlib import Path
 from bench.common import HERE, print_table, programs
 from support import wire
 from toolpost import Agent, Limits, Model, tool
-from toolpost.protocols.registry import PROTOCOLS
+from toolpost.protocols.client_side import PROTOCOLS
 
 
 def lookup(order_id: str) -> str:

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from bench.common import HERE, print_table
 from support.system import TOOLPOST, Postgres, Process
 from toolpost import Agent, Model, Principal, tool
-from toolpost.journal import listings
-from toolpost.machine.people import Access
+from toolpost.journal.reports import listings
+from toolpost.machine.access import Access
 from toolpost.runtime.agent import engine_of
-from toolpost.runtime.starting import new_run
+from toolpost.runtime.new_runs import new_run
 
 RUNS = 1000
 

@@ -21,7 +21,7 @@ from support.system import APPS, TOOLPOST, Postgres, Process, eventually
 from support.wire import calls
 from toolpost import Principal
 from toolpost.runtime.agent import engine_of
-from toolpost.runtime.starting import new_run
+from toolpost.runtime.new_runs import new_run
 
 TAKEOVER_SECONDS = 60
 

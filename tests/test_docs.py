@@ -1,18 +1,24 @@
 """The manual's examples run, its links lead somewhere, and it has the public names."""
 
 import importlib
+import inspect
 import os
 import re
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
+import typer
 
+import toolpost
 from support.frameworks import NO_TELEMETRY
 from support.system import ROOT, python
 from support.wire import calls
 from toolpost import Agent
+from toolpost.cli import app
 from toolpost.service import create_app
+from toolpost.tools.policy import ToolOptions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILES = {
@@ -83,7 +89,9 @@ def test_links_and_named_tests_exist(page):
     ):
         target = page.parent / path if path else page
         assert target.exists()
-        if anchor:
+        if (
+            anchor and target.name != "api.md"
+        ):  # whose anchors are made, and checked, by `make docs`
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
@@ -129,3 +137,21 @@ def test_a_missing_extra_gives_one_line(missing, command, extra):
     script = f"import sys; sys.modules[{missing!r}] = None; from toolpost.cli import main; main()"
     (line,) = python("-c", script, *command, expect=1).stderr.splitlines()
     assert line.endswith(f'pip install ".[{extra}]"')
+
+
+def test_the_commands_page_is_the_commands_help():
+    page = runpy.run_path(str(ROOT / "scripts" / "commands_page.py"))
+    assert page["PAGE"].read_text() == page["text"](), "Run: make docs"
+
+
+def test_every_command_is_in_a_section_of_the_help():
+    root = typer.main.get_command(app)
+    assert sorted(root.list_commands(None)) == sorted(root.commands)
+
+
+def test_every_option_of_an_agent_and_a_tool_is_in_its_docstring():
+    options = list(inspect.signature(toolpost.Agent).parameters)
+    assert [name for name in options if f"{name}: " not in toolpost.Agent.__init__.__doc__] == []
+    assert [
+        name for name in ToolOptions.__annotations__ if f"{name} (" not in toolpost.tool.__doc__
+    ] == []

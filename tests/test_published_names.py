@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import get_args
 
 from toolpost import Agent
-from toolpost.journal.postgres import ADVANCE, queue_of
+from toolpost.journal.database.postgres import ADVANCE, queue_of
 from toolpost.machine import events as ev
 from toolpost.service import create_app
 
 
 def published_names():
     stored = {kind.__struct_config__.tag: kind for kind in get_args(ev.Event)}
-    stored |= {"values": ev.Values, "draws": ev.Draw, "request": ev.ApprovalRequest}
+    stored |= {"values": ev.Values, "draws": ev.QuotaCharge, "request": ev.ApprovalRequest}
     api = create_app(Agent(None, store=":memory:"), token="x" * 32).openapi()
     return {
         "jobs": [ADVANCE, queue_of("agent")],

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from toolpost.basics.messages import File, Image, Message, Usage
     from toolpost.client.model import Model
     from toolpost.client.prices import Price
-    from toolpost.machine.call_record import Call
+    from toolpost.machine.access import Principal
+    from toolpost.machine.calls.record import Call
     from toolpost.machine.limits import Limits
-    from toolpost.machine.people import Principal
     from toolpost.runtime.agent import Agent
-    from toolpost.runtime.notices import Notice, Webhook
+    from toolpost.runtime.notifications.receivers import Notice, Webhook
     from toolpost.runtime.results import Delta, Run
     from toolpost.tools.context import Context
     from toolpost.tools.quota import Quota
@@ -63,9 +63,9 @@ _HOMES = {
     "basics.messages": ["File", "Image", "Message", "Usage"],
     "runtime.agent": ["Agent"],
     "runtime.results": ["Delta", "Run"],
-    "machine.call_record": ["Call"],
-    "runtime.notices": ["Notice", "Webhook"],
-    "machine.people": ["Principal"],
+    "machine.calls.record": ["Call"],
+    "runtime.notifications.receivers": ["Notice", "Webhook"],
+    "machine.access": ["Principal"],
     "tools.context": ["Context"],
     "tools.quota": ["Quota"],
     "tools.tool": ["Tool", "tool"],

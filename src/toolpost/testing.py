@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json
 
 from toolpost.basics.errors import ToolpostError
-from toolpost.basics.jsontext import dumps
+from toolpost.basics.json_text import dumps
 from toolpost.basics.messages import Message, Part, ProtocolName, Reply, Text, ToolCall, Usage
 from toolpost.client.model import Model
 from toolpost.client.prices import Price
-from toolpost.protocols.failures import ProviderError
-from toolpost.protocols.serving import WRITERS, accept
+from toolpost.protocols.errors import ProviderError
+from toolpost.protocols.server_side import WRITERS, accept
 from toolpost.system.threads import block_on
 
 if TYPE_CHECKING:

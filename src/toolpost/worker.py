@@ -11,11 +11,11 @@ from functools import partial
 from typing import Any
 
 from toolpost.basics.errors import NotFoundError, StoreError, UsageError
-from toolpost.journal import leases
-from toolpost.journal.database import Database
-from toolpost.journal.postgres import ADVANCE, Postgres, is_pooled, queue_of, unqueued
+from toolpost.journal.database.base import Database
+from toolpost.journal.database.postgres import ADVANCE, Postgres, is_pooled, queue_of, unqueued
+from toolpost.journal.runs import leases
 from toolpost.runtime.engine import Engine, UnavailableError
-from toolpost.runtime.live import Broadcast, Relay
+from toolpost.runtime.live_deltas import Broadcast, Relay
 from toolpost.system.extras import needs
 
 with needs("postgres"):
@@ -150,7 +150,7 @@ async def work(engine: Engine, concurrency: int) -> None:
     app, agent = _app(engine), engine.config.name
     await engine.check_writable()
     logger.info("Advancing runs of %r, up to %d at once.", agent, concurrency)
-    engine.courier.stay(True)
+    engine.dispatcher.stay(True)
     Broadcast(engine, Relay(engine.database).publish)
     reviewing = asyncio.create_task(engine.keep_reviewing())
     stopping = asyncio.Event()

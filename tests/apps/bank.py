@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from toolpost import Agent, Context, Model, tool
-from toolpost.journal import leases
+from toolpost.journal.runs import leases
 
 
 def boundary():

@@ -7,7 +7,7 @@ import sys
 
 from support.frameworks import FRAMEWORKS
 from toolpost import Agent, tool
-from toolpost.journal import leases
+from toolpost.journal.runs import leases
 
 
 def make_agent(confirm=True):

@@ -1,7 +1,7 @@
 """A worker's app with short deadlines, whose store is given by --store."""
 
 from toolpost import Agent, tool, worker
-from toolpost.journal import postgres
+from toolpost.journal.database import postgres
 
 worker.ANSWER_SECONDS = postgres.ANSWER_SECONDS = 1
 

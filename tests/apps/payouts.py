@@ -6,7 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from toolpost import Agent, Context, Model, Quota, Webhook, tool
-from toolpost.journal import leases
+from toolpost.journal.runs import leases
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 CAP = Decimal("700.10")

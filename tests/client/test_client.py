@@ -15,7 +15,7 @@ from toolpost import Agent, Limits, Model, Price, UsageError
 from toolpost.client.endpoint import endpoint_url
 from toolpost.client.presets import PRESETS
 from toolpost.client.retries import retry_wait
-from toolpost.protocols.failures import ProviderError
+from toolpost.protocols.errors import ProviderError
 
 
 def run(model, **options):

@@ -8,9 +8,9 @@ from support import wire
 from support.provider import Raw, error
 from support.wire import Turn
 from toolpost import Agent
-from toolpost.basics.messages import Options, said
-from toolpost.client.channel import Channel
-from toolpost.protocols.failures import ProviderError, from_document
+from toolpost.basics.messages import Options, text_message
+from toolpost.client.session import ModelSession
+from toolpost.protocols.errors import ProviderError, from_document
 
 
 def run(model):
@@ -18,7 +18,7 @@ def run(model):
 
 
 async def ask(channel):
-    return await channel.ask([said("user", "Go")], Options(""), lambda pieces: None)
+    return await channel.ask([text_message("user", "Go")], Options(""), lambda pieces: None)
 
 
 async def failure_of(channel):
@@ -53,7 +53,7 @@ async def test_a_finish_reason_that_reports_a_failure_is_retryable_and_billed(
     provider, stream, ending
 ):
     provider.script(finishing(stream, **ending))
-    channel = Channel(provider.model())
+    channel = ModelSession(provider.model())
     assert (await failure_of(channel)).retryable
     assert channel.spent.total_tokens == 10
 
@@ -66,7 +66,7 @@ def test_a_passing_failure_moves_on_to_the_fallback(provider, second_provider):
 @pytest.mark.parametrize("reason", ["content_filter: PROHIBITED_CONTENT", "SAFETY"])
 async def test_a_filter_with_no_message_is_a_refusal(provider, reason):
     provider.script(finishing(False, finish_reason=reason))
-    assert (await ask(Channel(provider.model()))).stop == "refusal"
+    assert (await ask(ModelSession(provider.model()))).stop == "refusal"
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ async def test_an_error_inside_a_200_keeps_its_message(
     provider, protocol, stream, document, retryable
 ):
     provider.script(Raw(f"data: {wire.dump(document)}\n\n" if stream else document))
-    failure = await failure_of(Channel(provider.model(protocol)))
+    failure = await failure_of(ModelSession(provider.model(protocol)))
     assert (failure.message, failure.retryable) == ("The cause", retryable)
 
 
@@ -153,7 +153,7 @@ async def test_each_request_gets_a_fresh_key_and_none_is_shown(provider, awaited
 
     provider.answer = lambda seen: error(401, f"Refused {seen.headers['authorization']}")
     model = provider.model(api_key=fetch_later if awaited else fetch)
-    channel = Channel(model)
+    channel = ModelSession(model)
     told = [channel.explain(await failure_of(channel)) for _ in range(2)]
     sent = [seen.headers["authorization"].removeprefix("Bearer ") for seen in provider.requests]
     assert model.endpoint.secrets() == sent and sent[0] != sent[1]

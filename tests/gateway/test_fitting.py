@@ -7,7 +7,7 @@ from support.gateway import SCHEMA, TOOLS
 from support.provider import error
 from support.wire import Turn
 from toolpost import Agent
-from toolpost.basics.messages import said
+from toolpost.basics.messages import text_message
 
 CLOSED = SCHEMA | {"required": ["id"], "additionalProperties": False}
 
@@ -93,7 +93,7 @@ def test_a_late_system_message_becomes_the_users_where_it_is_refused(
     refusing(provider, lambda body: len(body["messages"]) > 1, message, status)
     history = [{"role": "user", "content": "List."}, {"role": "system", "content": "Read only."}]
     if client == "the loop":
-        earlier = [said(turn["role"], turn["content"]) for turn in history]
+        earlier = [text_message(turn["role"], turn["content"]) for turn in history]
         run = Agent(provider.model(), store=":memory:").sync.run("Go.", history=earlier)
         assert run.text == "Done."
     else:

@@ -20,7 +20,7 @@ from support.provider import Raw, error
 from support.system import TOOLPOST, Process, eventually, toolpost
 from support.wire import calls, chunk, sse
 from toolpost import UsageError
-from toolpost.gateway import create_app, outlet
+from toolpost.gateway import create_app, response_writer
 
 WORD, END = sse([chunk({"content": "word"})]), sse([chunk({}, "stop")], done=True)
 CONFIG = """
@@ -248,7 +248,7 @@ def test_text_goes_out_before_the_reply_ends(gateway, provider, protocol):
     ],
 )
 def test_heartbeats_are_sent_while_calls_are_gathered(gateway, provider, monkeypatch, client, beat):
-    monkeypatch.setattr(outlet, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(response_writer, "HEARTBEAT_SECONDS", 0.05)
     seen, whole = threading.Event(), wire.chat(calls(("get", {"id": "A"})), stream=True)
     provider.script(Raw([whole[:600], seen, whole[600:]]))
     with gateway("chat", normalize=True).http.stream(

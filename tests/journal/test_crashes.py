@@ -14,7 +14,7 @@ from apps.bank import drive, effects, make_agent
 from support.shop import statuses
 from support.system import APPS, Process, eventually
 from support.wire import calls
-from toolpost.journal import leases
+from toolpost.journal.runs import leases
 
 BANK = (sys.executable, APPS / "bank.py")
 

@@ -13,8 +13,8 @@ from support.shop import REFUND, Shop, by_order
 from support.system import eventually, python
 from support.wire import calls
 from toolpost import Agent, StoreError
-from toolpost.journal import leases
-from toolpost.journal import postgres as postgres_module
+from toolpost.journal.database import postgres as postgres_module
+from toolpost.journal.runs import leases
 from toolpost.runtime.agent import engine_of
 from toolpost.runtime.steps import execute
 

@@ -12,9 +12,9 @@ from support.deploys import Versions
 from support.system import APPS, TOOLPOST, Postgres, Process, eventually, pgbouncer
 from support.wire import calls
 from toolpost import Agent, ConflictError, StoreError
-from toolpost.journal import leases
+from toolpost.journal.runs import leases
 from toolpost.runtime.agent import engine_of
-from toolpost.runtime.starting import new_run
+from toolpost.runtime.new_runs import new_run
 
 UNUSUAL = {
     "default_transaction_isolation": "serializable",

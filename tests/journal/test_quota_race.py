@@ -7,8 +7,8 @@ import pytest
 from apps.dying import RACERS, REFUNDS
 from apps.payouts import CAP, ledger_of, make_agent
 from support.system import ROOT, python
-from toolpost.journal import quotas
-from toolpost.machine.people import Access
+from toolpost.journal.claims import quotas
+from toolpost.machine.access import Access
 from toolpost.runtime.agent import engine_of
 
 

@@ -11,12 +11,12 @@ from support.shop import REFUND, Shop, anything
 from support.system import eventually
 from support.wire import calls
 from toolpost import Agent, StoreError, tool
-from toolpost.journal import listings
-from toolpost.machine.people import Access
+from toolpost.journal.reports import listings
+from toolpost.machine.access import Access
 from toolpost.runtime.agent import engine_of
 from toolpost.runtime.steps import execute
 from toolpost.system.threads import Pool
-from toolpost.tools import attempt
+from toolpost.tools import execution
 
 
 async def keep_fifteen_agents_busy(store):
@@ -38,7 +38,7 @@ async def test_fifteen_agents_share_one_file():
 
 async def test_a_write_waits_for_a_thread_before_it_is_started(store, monkeypatch):
     threads = Pool(2)
-    monkeypatch.setattr(attempt, "write_threads", threads)
+    monkeypatch.setattr(execution, "write_threads", threads)
     monkeypatch.setattr(execute, "write_threads", threads)
     began, may_finish = [], threading.Event()
 

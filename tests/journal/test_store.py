@@ -8,7 +8,7 @@ from support.shop import REFUND, Shop, by_order, statuses
 from support.system import toolpost
 from support.wire import calls
 from toolpost import Agent, StoreError, UsageError
-from toolpost.journal import sqlite
+from toolpost.journal.database import sqlite
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from toolpost import Agent, Limits, Model, tool
 from toolpost.client import local
-from toolpost.journal import events
+from toolpost.journal.runs.read import load_state
 from toolpost.runtime.agent import engine_of
 
 GGUF = os.environ.get("TOOLPOST_TEST_GGUF")
@@ -42,7 +42,7 @@ def test_the_conversation_goes_on_through_overflows_and_keeps_its_side_effect(mo
     agent.sync.call(refund_order, {"order_id": "A1002"}, conversation="van")
     runs = [agent.sync.run(diary(day), conversation="van") for day in range(1, 9)]
 
-    states = [engine_of(agent).read_now(events.load_state, run.id) for run in runs]
+    states = [engine_of(agent).read_now(load_state, run.id) for run in runs]
     requests = [request for state in states for request in state.requests]
     for request in requests:
         print(request.usage.input_tokens, request.summary, request.error or request.message.text)

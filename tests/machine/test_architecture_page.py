@@ -5,8 +5,8 @@ import re
 from typing import get_args
 
 from support.system import ROOT
-from toolpost.journal import schema
-from toolpost.machine.calls import TRANSITIONS, CallStatus
+from toolpost.journal.database import tables
+from toolpost.machine.calls.transitions import TRANSITIONS, CallStatus
 
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
 
@@ -30,6 +30,6 @@ def test_the_annotated_journal_is_what_its_program_prints(capsys):
 
 
 def test_every_table_is_described():
-    created = re.findall(r"CREATE TABLE (\w+)", "".join(schema.SCRIPTS))
+    created = re.findall(r"CREATE TABLE (\w+)", "".join(tables.SCRIPTS))
     created.remove("toolpost_former_keys")  # which lasts only for a migration
     assert set(re.findall(r"`(toolpost_\w+)`", PAGE)) == {*created, "toolpost_format"}

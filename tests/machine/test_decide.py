@@ -18,11 +18,11 @@ from support.machine import (
 from toolpost import Limits, Usage
 from toolpost.machine import decide as steps
 from toolpost.machine import events as ev
+from toolpost.machine.calls.quotas import Use
 from toolpost.machine.decide import Ask, Execute, Judge, Reconcile, Record, Rest, Review, decide
-from toolpost.machine.quotas import Use
 
 THIRD = "call_a_1_3"
-BUDGET = ev.Draw("monthly", "tenant", Decimal(10))
+BUDGET = ev.QuotaCharge("monthly", "tenant", Decimal(10))
 
 
 def step(state, now=NOW):

@@ -3,13 +3,13 @@ from decimal import Decimal
 import pytest
 
 from support.machine import CALL, NOW, opened, way_to
-from toolpost.basics.jsontext import loads
+from toolpost.basics.json_text import loads
 from toolpost.machine import events as ev
 
 
 def test_an_event_is_stored_as_its_type_and_what_differs_from_the_defaults():
     text = '{"type":"charged","call":"call_a_1_1","amount":"0.10","at":1000.0}'
-    assert loads(ev.encode(ev.stamped(ev.Charged(CALL, Decimal("0.10")), NOW))) == loads(text)
+    assert loads(ev.encode(ev.with_time(ev.Charged(CALL, Decimal("0.10")), NOW))) == loads(text)
 
 
 def test_events_read_back_as_they_were_written():

@@ -2,13 +2,13 @@ import pytest
 
 from support.machine import CALL, apply, held, with_call
 from toolpost.machine import events as ev
-from toolpost.machine.notices import occasions
+from toolpost.machine.notices import notice_causes
 
 
 def notices(status, *events, before=(), notifies=True):
     state, _ = with_call(status, notifies=notifies)
     status_before = apply(state, *before).status
-    found = occasions(apply(state, *events), events, status_before)
+    found = notice_causes(apply(state, *events), events, status_before)
     return [(each.id, each.type, each.call and each.call.id) for each in found]
 
 

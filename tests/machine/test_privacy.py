@@ -9,7 +9,7 @@ from toolpost import Call
 from toolpost.machine import events as ev
 from toolpost.machine.privacy import Holds, members_of
 
-RECORDS = [*get_args(ev.Event), ev.Values, ev.Draw, ev.ApprovalRequest, Call]
+RECORDS = [*get_args(ev.Event), ev.Values, ev.QuotaCharge, ev.ApprovalRequest, Call]
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.__name__)

@@ -20,11 +20,11 @@ from support.machine import (
     with_call,
 )
 from toolpost import Limits, Message, Principal, Usage
-from toolpost.basics.messages import NO_USAGE, ToolCall, ToolResult, said
+from toolpost.basics.messages import NO_USAGE, ToolCall, ToolResult, text_message
 from toolpost.machine import events as ev
 from toolpost.machine.state import RequestState, fold
 
-SUMMARY = said("assistant", "So far.")
+SUMMARY = text_message("assistant", "So far.")
 
 
 def test_a_new_run_has_done_nothing():
@@ -39,7 +39,7 @@ def test_a_new_run_has_done_nothing():
 
 
 def test_folding_counts_the_events():
-    events = [*exchange(new_run(), "pay"), ev.stamped(held(), NOW + 7)]
+    events = [*exchange(new_run(), "pay"), ev.with_time(held(), NOW + 7)]
     state = fold("run_a", opened(), TOOLS, events)
     assert (state.head, state.updated, state.status) == (4, NOW + 7, "waiting")
 
@@ -144,12 +144,12 @@ def test_a_skipped_call_does_not_count_towards_the_limit():
 
 def test_a_note_is_sent_as_the_user():
     state = apply(reply(new_run(), ending="empty"), ev.Noted("Again."))
-    assert (state.messages[-1], state.ending) == (said("user", "Again."), None)
+    assert (state.messages[-1], state.ending) == (text_message("user", "Again."), None)
 
 
 def test_news_comes_just_before_the_prompt():
-    state = new_run(messages=(SUMMARY, SUMMARY, said("user", "Go")), news="News")
-    assert state.messages[2:] == [said("user", "News"), state.prompt]
+    state = new_run(messages=(SUMMARY, SUMMARY, text_message("user", "Go")), news="News")
+    assert state.messages[2:] == [text_message("user", "News"), state.prompt]
 
 
 def test_instructions_are_journaled_once():
@@ -189,7 +189,7 @@ def test_a_call_of_an_unknown_tool_may_hold_any_sensitive_argument():
 def test_sensitive_values_in_imported_history_are_known_whatever_else_it_holds():
     made = tool_calls(("unknown", {"card": "plain"}), ("save", []), ("save", {"card": "4111"}))
     history = Message("assistant", (ToolCall("id", "save", "{broken"), *made))
-    assert new_run(messages=(history, said("user", "Go"))).hidden == {"4111"}
+    assert new_run(messages=(history, text_message("user", "Go"))).hidden == {"4111"}
 
 
 def test_a_charge_after_the_run_has_ended_still_counts():

@@ -17,13 +17,13 @@ from support.machine import (
     with_call,
 )
 from toolpost import Principal
-from toolpost.basics.messages import NO_USAGE, ToolSpec, said
+from toolpost.basics.messages import NO_USAGE, ToolSpec, text_message
 from toolpost.machine import events as ev
 from toolpost.machine import views, visibility
-from toolpost.machine.call_record import arguments_of, call_record, result_of
-from toolpost.machine.conversation import Conversation
-from toolpost.machine.offers import Offer, Toolset
-from toolpost.machine.people import Access
+from toolpost.machine.access import Access
+from toolpost.machine.calls.record import arguments_of, call_record, result_of
+from toolpost.machine.history.conversation import LoadedRun
+from toolpost.machine.toolset import OfferedTool, Toolset
 
 CARD, MASK = "4111-1111", "[masked]"
 SAVE = ("save", {"card": CARD, "order": f"for {CARD}"})
@@ -35,7 +35,7 @@ def at(seconds):
 
 def seen(state):
     """As if another turn had the card as a sensitive argument."""
-    return Conversation(state, hidden=[CARD])
+    return LoadedRun(state, hidden=[CARD])
 
 
 def record_of(state, call, exact=False):
@@ -112,7 +112,7 @@ def test_a_denial_shows_its_reason_and_a_request_its_deadline():
 
 def test_a_sensitive_argument_is_masked_however_short_and_wherever_it_is_repeated():
     state, call = with_call("waiting", SAVE)
-    assert arguments_of(Conversation(state), call) == {"card": MASK, "order": f"for {MASK}"}
+    assert arguments_of(LoadedRun(state), call) == {"card": MASK, "order": f"for {MASK}"}
     apply(state, ev.Edited(CALL, "li", '{"card":7}'), ev.Started(CALL))
     apply(state, ev.Returned(CALL, "saved"))
     changed = "A person changed the arguments to "
@@ -142,7 +142,7 @@ def test_exact_arguments_are_only_for_someone_who_can_act_on_a_pending_call():
 
 
 def test_a_runs_record_adds_it_all_up_with_nothing_sensitive():
-    prompt = said("user", f"Use {CARD}")
+    prompt = text_message("user", f"Use {CARD}")
     state = new_run(messages=(prompt,), tenant="acme", name="chat", after=("run_0", 4))
     apply(reply(state, "pay", cost=Decimal(1), currency="CNY"), *way_to("done"))
     apply(state, ev.Requested("other"))
@@ -218,7 +218,7 @@ def test_an_answer_that_the_provider_paused_is_joined_up():
 
 
 def test_a_title_is_one_short_masked_line():
-    prompt = said("user", f"Use\n  {CARD} " + "x" * 200)
+    prompt = text_message("user", f"Use\n  {CARD} " + "x" * 200)
     assert views.title_of(seen(new_run(messages=(prompt,)))) == f"Use {MASK} " + "x" * 107
 
 
@@ -266,7 +266,7 @@ def test_what_a_run_was_offered_can_be_shown():
 )
 def test_the_event_stream_keeps_its_released_names(status, event, kind):
     state, call = with_call(status)
-    record = views.event_record(seen(apply(state, event)), ev.stamped(event, NOW))
+    record = views.event_record(seen(apply(state, event)), ev.with_time(event, NOW))
     call = record_of(state, call)
     assert record == {"type": kind, "time": at(0), "status": state.status, "call": call}
 
@@ -288,6 +288,6 @@ def test_edited_arguments_are_masked_wherever_the_result_quotes_them():
 
 def test_a_refused_call_of_a_tool_that_declares_no_properties_shows_no_values():
     state = new_run()
-    state.toolset = Toolset([Offer(ToolSpec("save", "", {}), "write", sensitive=("card",))])
+    state.toolset = Toolset([OfferedTool(ToolSpec("save", "", {}), "write", sensitive=("card",))])
     (call,) = reply(state, "save").batch
     assert arguments_of(seen(state), call) == {"order": MASK}

@@ -7,7 +7,7 @@ import pytest
 from support.api import called, described, hang_up, reply
 from support.system import eventually, free_port
 from toolpost import Agent, openapi
-from toolpost.openapi.calling import MAX_REPLY_BYTES
+from toolpost.openapi.handler import MAX_REPLY_BYTES
 from toolpost.testing import ScriptedModel, call
 
 

@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import wire
-from toolpost.basics.jsontext import StrictError, loads_strict, nests_deeper
+from toolpost.basics.json_text import StrictError, loads_strict, nests_deeper
 from toolpost.machine import events
 from toolpost.protocols import sse
-from toolpost.protocols.failures import ProviderError
-from toolpost.protocols.history import RequestError
-from toolpost.protocols.registry import PROTOCOLS
-from toolpost.protocols.sending import Dialect
-from toolpost.protocols.serving import accept
+from toolpost.protocols.client_side import PROTOCOLS
+from toolpost.protocols.encode_request import Dialect
+from toolpost.protocols.errors import ProviderError
+from toolpost.protocols.history_repair import RequestError
+from toolpost.protocols.server_side import accept
 
 values = st.recursive(
     st.none()
@@ -158,7 +158,7 @@ def test_fuzzed_replies_give_a_usable_reply_or_a_protocol_error(protocol, stream
             stored = events.decode(
                 events.encode(events.Replied(0, reply.message, reply.stop, reply.usage))
             )
-            PROTOCOLS[protocol].transcript(Dialect(origin="here")).add(stored.message)
+            PROTOCOLS[protocol].encoder(Dialect(origin="here")).add(stored.message)
     assert 0 < usable < 3000
 
 

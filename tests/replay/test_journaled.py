@@ -1,7 +1,7 @@
 """What the journal keeps for a replay's sake."""
 
 from toolpost import Agent, Quota, tool
-from toolpost.journal.events import events_of
+from toolpost.journal.runs.read import events_of
 from toolpost.runtime.agent import engine_of
 
 

@@ -9,7 +9,7 @@ import pytest
 from support.shop import LOOKUP, REFUND, by_order, fail
 from toolpost import Agent, ConflictError, Context, Principal, UsageError, tool
 from toolpost.runtime.agent import engine_of
-from toolpost.runtime.starting import new_call
+from toolpost.runtime.new_runs import new_call
 
 ANA = Principal("ana", tenant="acme")
 OTHER = ("refund", {"order": "A2", "amount": 5})

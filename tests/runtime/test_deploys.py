@@ -11,9 +11,9 @@ from support.deploys import by_order
 from support.system import eventually
 from support.wire import calls
 from toolpost import Agent, ConflictError, Limits, Principal, UsageError, tool
-from toolpost.journal import listings
+from toolpost.journal.reports import listings
 from toolpost.machine import deploys
-from toolpost.machine.people import Access
+from toolpost.machine.access import Access
 from toolpost.runtime.agent import engine_of
 from toolpost.runtime.engine import UnavailableError
 

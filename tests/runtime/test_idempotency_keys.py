@@ -10,7 +10,7 @@ import pytest
 from support.deploys import Versions, by_order
 from support.system import eventually
 from toolpost import Agent, ConflictError, Context, Principal, Quota, ToolError, tool
-from toolpost.tools.attempt import ConflictingRequestError
+from toolpost.tools.execution import ConflictingRequestError
 
 A1 = {"order": "A1"}
 

@@ -14,7 +14,7 @@ from support.shop import LOOKUP, REFUND, by_order, fail, statuses
 from support.system import eventually
 from support.wire import calls
 from toolpost import Agent, ConflictError, Limits, Principal, ToolError, tool
-from toolpost.journal.draft import amend
+from toolpost.journal.runs.append import amend
 from toolpost.machine import events
 from toolpost.runtime.steps import admit
 

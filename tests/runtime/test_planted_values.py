@@ -10,16 +10,20 @@ import pytest
 from support.wire import calls
 from toolpost import Agent, Context, Price, Principal, Quota, ToolError, UsageError, tool
 from toolpost.basics.redact import Masker, StreamMasker
-from toolpost.journal import events, indexing, listings, quotas, schema
-from toolpost.journal.audit import audit
-from toolpost.journal.pages import Filters
+from toolpost.journal.claims import quotas
+from toolpost.journal.database import tables
+from toolpost.journal.index import indexing
+from toolpost.journal.reports import listings
+from toolpost.journal.reports.audit import audit
+from toolpost.journal.reports.pagination import Filters
+from toolpost.journal.runs.read import load_run
 from toolpost.machine import views
-from toolpost.machine.people import Access
+from toolpost.machine.access import Access
 from toolpost.replay.file import export
 from toolpost.replay.store import StoredRuns
 from toolpost.runtime.agent import engine_of
 
-TABLES = set(re.findall(r"CREATE TABLE (\w+) \(", "".join(schema.SCRIPTS)))
+TABLES = set(re.findall(r"CREATE TABLE (\w+) \(", "".join(tables.SCRIPTS)))
 
 
 def never_delivered(notice):
@@ -142,7 +146,7 @@ def test_a_sensitive_value_is_in_no_view(provider, value, typed):
     runs = engine.read_now(listings.runs, Access.of_whole_store())
     shown = [
         runs,
-        [views.run_record(engine.read_now(events.load, run["id"])) for run in runs],
+        [views.run_record(engine.read_now(load_run, run["id"])) for run in runs],
         list(audit(engine.database, Access.of_whole_store(), Filters())),
         engine.read_now(quotas.report, Access.of_whole_store(), None),
         engine.read_now(lambda t: t.column("body", "SELECT body FROM toolpost_notices")),

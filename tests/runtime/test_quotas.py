@@ -33,7 +33,7 @@ def pay(agent, amount, principal=ANA, order="A1", **options):
 def clock(monkeypatch):
     skew, now = [0], time.time
     monkeypatch.setattr(time, "time", lambda: now() + skew[0])
-    monkeypatch.setattr("toolpost.journal.database.Database.set_clock", lambda *_: None)
+    monkeypatch.setattr("toolpost.journal.database.base.Database.set_clock", lambda *_: None)
     return skew
 
 

@@ -9,7 +9,7 @@ import pytest
 from support.shop import REFUND, by_order, fail, statuses
 from support.wire import calls
 from toolpost import Agent, ConflictError, Principal, tool
-from toolpost.machine.people import Access
+from toolpost.machine.access import Access
 
 
 def refund_when_asked(seen):

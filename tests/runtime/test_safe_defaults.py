@@ -12,9 +12,9 @@ from support.shop import REFUND, statuses
 from support.system import python, toolpost
 from support.wire import calls
 from toolpost import Agent, Principal, ToolError, tool
-from toolpost.journal.audit import audit
-from toolpost.journal.pages import Filters
-from toolpost.machine.people import Access
+from toolpost.journal.reports.audit import audit
+from toolpost.journal.reports.pagination import Filters
+from toolpost.machine.access import Access
 from toolpost.runtime.agent import engine_of
 
 

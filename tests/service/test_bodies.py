@@ -6,8 +6,8 @@ import pytest
 from apps.payouts import make_agent
 from support.shop import Shop
 from toolpost.machine import views
-from toolpost.runtime.results import conversation_of
-from toolpost.service import shapes
+from toolpost.runtime.results import loaded_run_of
+from toolpost.service import schemas
 
 JSON = {"authorization": "Bearer operator-token", "content-type": "application/json"}
 CHAT_ROUTES = ("/ag-ui", "/ai-sdk")  # their clients' own protocols say what a body holds
@@ -92,8 +92,8 @@ def test_odd_text_is_never_a_failure_of_the_service(store, serve_shops):
 
 def test_the_published_shapes_leave_nothing_out(provider):
     shop = Shop(provider, "runs.db")
-    conversation = conversation_of(shop.waiting(shop.agent()))
+    conversation = loaded_run_of(shop.waiting(shop.agent()))
     record = views.run_record(conversation) | views.offer_record(conversation)
-    assert record.keys() == shapes.Run.model_fields.keys()
-    assert record["calls"][0].keys() == shapes.Call.model_fields.keys()
-    assert record["requests"][0].keys() == shapes.ModelRequest.model_fields.keys()
+    assert record.keys() == schemas.Run.model_fields.keys()
+    assert record["calls"][0].keys() == schemas.Call.model_fields.keys()
+    assert record["requests"][0].keys() == schemas.ModelRequest.model_fields.keys()

@@ -13,9 +13,9 @@ from support.shop import Shop
 from support.system import APPS, ROOT, TOOLPOST, Process, eventually, python
 from toolpost import Agent, Principal, Webhook, tool
 from toolpost.journal import outbox
-from toolpost.machine.people import Access
-from toolpost.runtime import courier
+from toolpost.machine.access import Access
 from toolpost.runtime.agent import engine_of
+from toolpost.runtime.notifications import dispatcher
 
 ANA = Principal("ana", tenant="acme")
 
@@ -28,7 +28,7 @@ def receiver(second_provider):
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(courier, "FIRST_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(dispatcher, "FIRST_RETRY_SECONDS", 0.05)
 
 
 def verified(receiver):
@@ -67,7 +67,7 @@ def test_a_receiver_that_never_answers_delays_no_run_and_no_other_receiver(shop)
     try:
         runs = [agent.sync.run("Hello") for _ in range(40)]
         assert {run.status for run in runs} == {"done"}
-        eventually(lambda: len(got) == 40, seconds=courier.RECEIVER_SECONDS - 5)
+        eventually(lambda: len(got) == 40, seconds=dispatcher.RECEIVER_SECONDS - 5)
         assert undelivered(agent) == 40
     finally:
         may_answer.set()
@@ -134,7 +134,7 @@ def _send(place, notice):
 
 def test_a_receiver_has_a_lasting_name_only_if_nothing_else_could_have_it():
     def names(*receivers):
-        return list(courier._by_name(receivers))
+        return list(dispatcher._by_name(receivers))
 
     chat, mail = partial(_send, "chat"), partial(_send, "mail")
     assert names(chat, mail)[1:] == names(mail) != names(chat)

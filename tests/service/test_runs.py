@@ -10,8 +10,8 @@ from support.shop import LOOKUP, REFUND, Shop, fail
 from support.system import eventually
 from support.wire import calls
 from toolpost import Agent, Limits, Principal
-from toolpost.journal import leases
-from toolpost.runtime import records
+from toolpost.journal.runs import leases
+from toolpost.runtime import store_client
 
 
 def start(service, who="ana", **body):
@@ -128,7 +128,7 @@ def test_metrics_count_undelivered_notices_within_the_operators_tenant(shop, ser
 
 
 def test_health_fails_while_no_write_succeeds(serve, monkeypatch):
-    monkeypatch.setattr(records, "_HEALTH_SECONDS", 0.2)
+    monkeypatch.setattr(store_client, "_HEALTH_SECONDS", 0.2)
     service = serve(Agent(None, store="runs.db"))
     eventually(lambda: service.http.get("/healthz").status_code == 200)
     with closing(sqlite3.connect("runs.db", timeout=leases.LEASE_SECONDS)) as other:

@@ -4,11 +4,13 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from simulation.processes import Link
-from toolpost.journal import claims, leases, restores
-from toolpost.machine import commands, identity, quotas
+from toolpost.journal.claims import repeats
+from toolpost.journal.database import restores
+from toolpost.journal.runs import leases
+from toolpost.machine.calls import commands, identity, quotas
 from toolpost.runtime import liveness
 from toolpost.runtime.steps import execute
-from toolpost.tools.arguments import Arguments
+from toolpost.tools.schema.arguments import Arguments
 
 
 def silence_is_death():
@@ -25,14 +27,14 @@ def silence_is_death():
 
 
 def _blind_to_other_turns(status):
-    read = claims.read
+    read = repeats.read_claims
 
     def blind(*arguments):
         found = read(*arguments)
         seen = [peer for peer in found.peers if peer.same_turn or peer.status != status]
         return replace(found, peers=seen)
 
-    return patch.object(claims, "read", blind)
+    return patch.object(repeats, "read", blind)
 
 
 def turns_at_once_each_pay():
@@ -64,11 +66,11 @@ def anyone_approves():
 
 
 def summaries_leave_effects_out():
-    return patch.object(claims, "side_effects", lambda transaction, state: [])
+    return patch.object(repeats, "side_effects", lambda transaction, state: [])
 
 
 def a_rename_starts_afresh():
-    return patch.object(claims, "possible_former_names", lambda names, rosters: [])
+    return patch.object(repeats, "possible_former_names", lambda names, rosters: [])
 
 
 def a_new_parameter_makes_a_new_write():

@@ -6,8 +6,12 @@ import json
 from contextlib import suppress
 
 from toolpost import StoreError
-from toolpost.journal import events, leases, migration, removal, schema
-from toolpost.machine.people import Access
+from toolpost.journal import removal
+from toolpost.journal.database import tables
+from toolpost.journal.database.migrations import migrate
+from toolpost.journal.runs import leases
+from toolpost.journal.runs.read import events_of
+from toolpost.machine.access import Access
 
 # Silence is watched for half a lease. The beats at its two ends can fall just outside an absence.
 ADMITTED_ABSENCE = leases.LEASE_SECONDS / 2 - 1.5
@@ -87,7 +91,7 @@ class Changes:
         def purge(transaction):
             sql = "SELECT id FROM toolpost_runs WHERE updated < ?"
             old = transaction.column("id", sql, (world.now - _PURGE_AGE,))
-            stored = {id: events.events_of(transaction, id) for id in old}
+            stored = {id: events_of(transaction, id) for id in old}
             while removal.purge(transaction, Access.of_whole_store(), world.now - _PURGE_AGE):
                 pass
             left = transaction.column("id", "SELECT id FROM toolpost_runs")
@@ -107,7 +111,7 @@ class Changes:
 
         def there_and_back(transaction):
             _to_format_2(transaction)
-            migration.migrate(transaction, "simulated", schema.SQLITE)
+            migrate.migrate(transaction, "simulated", tables.SQLITE)
 
         world.disk.database.write_now(there_and_back, durable=False)
         world.disk.sync()

@@ -5,8 +5,8 @@ import json
 import re
 
 from simulation.shop import this_process
-from toolpost.basics.messages import Message, Reply, Text, ToolCall, ToolResult, Usage, said
-from toolpost.protocols.failures import ProviderError
+from toolpost.basics.messages import Message, Reply, Text, ToolCall, ToolResult, Usage, text_message
+from toolpost.protocols.errors import ProviderError
 
 _CONTEXT_MESSAGES = 30
 _TOOLS = [
@@ -88,7 +88,7 @@ class Channel:
         elif random.random() < (0.9 if is_first else 0.3):
             made = [some_call(self._world, chat) for _ in range(random.choice([1, 1, 2, 3]))]
         else:
-            return said("assistant", f"You said {words}")
+            return text_message("assistant", f"You said {words}")
         calls = [
             ToolCall(
                 f"label-{self._world.next_number()}",
@@ -102,7 +102,7 @@ class Channel:
     def _summary(self):
         """It leaves everything out, so the model knows only what the journal adds."""
         self._world.tally["summaries"] += 1
-        return Reply(said("assistant", f"As of {self._world.now!r}."), "end", usage=_USAGE)
+        return Reply(text_message("assistant", f"As of {self._world.now!r}."), "end", usage=_USAGE)
 
     def _check_history(self, messages):
         require = self._world.require

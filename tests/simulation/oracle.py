@@ -5,11 +5,12 @@ from itertools import combinations
 
 from simulation import shop
 from simulation.changes import ADMITTED_ABSENCE
-from toolpost.journal import events, quotas
+from toolpost.journal.claims import quotas
+from toolpost.journal.runs.read import events_of, fold_stored
 from toolpost.machine import events as ev
-from toolpost.machine.calls import run_of
-from toolpost.machine.outcomes import STARTED_AFTER_ALL
-from toolpost.machine.people import Access
+from toolpost.machine.access import Access
+from toolpost.machine.calls.outcomes import STARTED_AFTER_ALL
+from toolpost.machine.calls.transitions import run_of
 from toolpost.machine.state import UNFINISHED
 
 _PAY = ("pay", "pay_supplier")
@@ -53,8 +54,8 @@ class Oracle:
         self._erased_words_are_gone()
 
     def _load(self, transaction, run_id):
-        self._events[run_id] = self._purged.get(run_id) or events.events_of(transaction, run_id)
-        self._runs[run_id] = events.folded(transaction, run_id, self._events[run_id])
+        self._events[run_id] = self._purged.get(run_id) or events_of(transaction, run_id)
+        self._runs[run_id] = fold_stored(transaction, run_id, self._events[run_id])
 
     def _rows(self, sql):
         return self._read(lambda transaction: transaction.rows(sql))

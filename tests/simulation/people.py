@@ -9,19 +9,12 @@ from functools import partial
 from typing import NamedTuple
 
 from simulation.model import name_among, some_call
-from toolpost import (
-    ConflictError,
-    ForbiddenError,
-    NotFoundError,
-    Principal,
-    StoreError,
-    UsageError,
-)
-from toolpost.basics.jsontext import loads
-from toolpost.journal import events
-from toolpost.machine.calls import PENDING, run_of
-from toolpost.machine.people import OPERATOR, Access
-from toolpost.runtime.starting import new_run
+from toolpost import ConflictError, ForbiddenError, NotFoundError, Principal, StoreError, UsageError
+from toolpost.basics.json_text import loads
+from toolpost.journal.runs.read import find_call
+from toolpost.machine.access import OPERATOR, Access
+from toolpost.machine.calls.transitions import PENDING, run_of
+from toolpost.runtime.new_runs import new_run
 
 TENANTS = ("acme", "zenith")
 STAFF = {"li": {"support"}, "mo": {"finance"}, "kim": {"support", "finance"}}
@@ -230,9 +223,7 @@ class Staff:
 
     async def _look_at(self, call_id, tenant):
         def look(process):
-            return process.engine.read(
-                events.find_call, Access.of_whole_store(tenant=tenant), call_id
-            )
+            return process.engine.read(find_call, Access.of_whole_store(tenant=tenant), call_id)
 
         try:
             _, call = await insist(self._world, look)

@@ -9,10 +9,10 @@ from contextlib import suppress
 from simulation import shop
 from simulation.scheduler import Loop
 from toolpost import StoreError, ToolpostError
-from toolpost.journal import heartbeat, leases
-from toolpost.journal.database import Database
-from toolpost.journal.restores import Origin
-from toolpost.journal.sqlite import Sqlite
+from toolpost.journal.database.base import Database
+from toolpost.journal.database.restores import Origin
+from toolpost.journal.database.sqlite import Sqlite
+from toolpost.journal.runs import heartbeat, leases
 from toolpost.journal.store import Store
 from toolpost.runtime.agent import engine_of
 from toolpost.runtime.engine import Engine
@@ -258,7 +258,7 @@ class Process:
         return answer
 
     async def _work(self):
-        self.engine.courier.stay(True)
+        self.engine.dispatcher.stay(True)
         advancing = {"reviews": asyncio.create_task(self.engine.keep_reviewing())}
         while True:
             with suppress(StoreError):

@@ -194,7 +194,7 @@ class World:
         self.scheduler.wind_up(self._loops())
         self._broken = broken
         for process in self._processes:
-            process.engine.courier.is_idle.set()  # or the interpreter would wait for it at exit
+            process.engine.dispatcher.is_idle.set()  # or the interpreter would wait for it at exit
 
     @contextmanager
     def _in_place_of_the_real_one(self):
@@ -210,8 +210,8 @@ class World:
             "time.time_ns": lambda: int(local_time() * 1e6) * 1000,
             "os.urandom": self.random.randbytes,
             "random.random": self.random.random,
-            "toolpost.runtime.steps.ask.Channel": model.Channel,
-            "toolpost.runtime.courier.background_loop": asyncio.get_running_loop,
+            "toolpost.runtime.steps.call_model.Channel": model.Channel,
+            "toolpost.runtime.notifications.dispatcher.background_loop": asyncio.get_running_loop,
             "toolpost.system.threads.Pool.run": _run_at_once,
         }
         with ExitStack() as stack:

@@ -2,7 +2,7 @@
 
 import time
 
-from toolpost.journal.database import Database
+from toolpost.journal.database.base import Database
 
 
 class Clock:

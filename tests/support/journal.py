@@ -4,13 +4,15 @@ import itertools
 import time
 
 from support.machine import TOOLS, exchange, opened
-from toolpost.journal import claims, events, opening
-from toolpost.journal.draft import Draft, amend
+from toolpost.journal.claims import repeats
+from toolpost.journal.runs.append import EventBuffer, amend
+from toolpost.journal.runs.create import NewRun, create_run
+from toolpost.journal.runs.read import load_run, load_state
 from toolpost.journal.store import open_store
 from toolpost.machine import events as ev
-from toolpost.machine.admission import Facts, Moment, verdict
-from toolpost.machine.calls import run_of
-from toolpost.machine.identity import Action
+from toolpost.machine.calls.admission import Facts, Moment, verdict
+from toolpost.machine.calls.identity import Action
+from toolpost.machine.calls.transitions import run_of
 
 
 def values_of(arguments="A1", key=None):
@@ -49,7 +51,7 @@ class Journal:
 
     def open(self, id="run_a", held=False, **changes):
         first = opened(**{"conversation": id, "at": time.time()} | changes)
-        self(opening.create, opening.NewRun(id=id, opened=first, toolset=TOOLS), held)
+        self(create_run, NewRun(id=id, opened=first, toolset=TOOLS), held)
         return id
 
     def append(self, run_id, *new):
@@ -57,25 +59,25 @@ class Journal:
 
     def ask(self, run_id, tool="pay"):
         """The id of a call that the model has just made."""
-        state = self(events.load_state, run_id)
+        state = self(load_state, run_id)
         return self.append(run_id, *exchange(state, tool)).batch[0].id
 
     def claims_on(self, call_id, values=VALUES, **facts):
-        conversation = self(events.load, run_of(call_id))
+        conversation = self(load_run, run_of(call_id))
         call = conversation.run.calls[call_id]
         facts = facts_of(call, values, facts)
-        return self(claims.read, conversation, call, facts, time.time())
+        return self(repeats.read_claims, conversation, call, facts, time.time())
 
     def judge(self, call_id, values=VALUES, **facts):
         """Store the call's verdict as a driver does, and give its status."""
         moment = Moment(time.time(), next(self._attempts))
 
         def judge(transaction):
-            draft = Draft(events.load(transaction, run_of(call_id)))
+            draft = EventBuffer(load_run(transaction, run_of(call_id)))
             call = draft.state.calls[call_id]
             known = facts_of(call, values, facts)
-            claims.lock(transaction, draft.state, known)
-            found = claims.read(transaction, draft.conversation, call, known, moment.now)
+            repeats.lock_claims(transaction, draft.state, known)
+            found = repeats.read_claims(transaction, draft.conversation, call, known, moment.now)
             draft.record(verdict(draft.state, call, known, found, moment), moment.now)
             draft.flush(transaction)
             return call.status

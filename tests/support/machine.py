@@ -3,11 +3,11 @@
 import json
 from decimal import Decimal
 
-from toolpost.basics.messages import Message, Text, ToolCall, ToolSpec, Usage, said
+from toolpost.basics.messages import Message, Text, ToolCall, ToolSpec, Usage, text_message
 from toolpost.machine import events as ev
 from toolpost.machine.limits import Limits
-from toolpost.machine.offers import Offer, Toolset
-from toolpost.machine.state import State
+from toolpost.machine.state import RunState
+from toolpost.machine.toolset import OfferedTool, Toolset
 
 NOW = 1000.0
 CALL = "call_a_1_1"  # the first call of a run's first reply
@@ -19,7 +19,7 @@ USAGE = Usage(10, 5)
 
 def offer(name, effect, **options):
     schema = {"properties": {"order": {}, "card": {}}}
-    return Offer(ToolSpec(name, f"About {name}.", schema), effect, **options)
+    return OfferedTool(ToolSpec(name, f"About {name}.", schema), effect, **options)
 
 
 TOOLS = Toolset(
@@ -41,7 +41,7 @@ def opened(**changes):
         "agent": "desk",
         "principal": "ana",
         "scopes": ("orders",),
-        "messages": (said("user", "Go"),),
+        "messages": (text_message("user", "Go"),),
         "toolset": TOOLS.digest,
         "limits": Limits(),
         "currency": "USD",
@@ -51,12 +51,12 @@ def opened(**changes):
 
 
 def new_run(id="run_a", **changes):
-    return State(id, opened(**changes), TOOLS)
+    return RunState(id, opened(**changes), TOOLS)
 
 
 def apply(state, *events, at=NOW):
     for event in events:
-        state.apply(ev.stamped(event, at))
+        state.apply(ev.with_time(event, at))
     return state
 
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from toolpost import Agent, Principal, ToolError, tool
-from toolpost.machine.people import Access
+from toolpost.machine.access import Access
 from toolpost.replay import file
 from toolpost.replay.findings import Difference
 from toolpost.replay.policy import replay_policy
@@ -86,4 +86,4 @@ class Clock:
     def __init__(self, monkeypatch):
         self.ahead, real = 0, time.time
         monkeypatch.setattr(time, "time", lambda: real() + self.ahead)
-        monkeypatch.setattr("toolpost.journal.database.Database.set_clock", lambda *_: None)
+        monkeypatch.setattr("toolpost.journal.database.base.Database.set_clock", lambda *_: None)

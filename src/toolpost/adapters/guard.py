@@ -8,21 +8,20 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from toolpost.basics.errors import ConflictError, ForbiddenError, NotFoundError, UsageError
-from toolpost.basics.jsontext import Json, digest, mend
+from toolpost.basics.json_text import Json, digest, fix_surrogates
 from toolpost.basics.messages import Attachment, ToolSpec
-from toolpost.journal import opening
-from toolpost.journal.opening import NewRun
+from toolpost.journal.runs.create import NewRun, started_by_key
 from toolpost.machine import views
-from toolpost.machine.call_record import call_record
-from toolpost.machine.calls import OPEN, PENDING, run_of
-from toolpost.machine.conversation import Conversation, standing_of
-from toolpost.machine.people import ANONYMOUS, Access, Principal
-from toolpost.protocols.sending import object_schema
+from toolpost.machine.access import ANONYMOUS, Access, Principal
+from toolpost.machine.calls.record import call_record
+from toolpost.machine.calls.transitions import OPEN, PENDING, run_of
+from toolpost.machine.history.conversation import LoadedRun, standing_of
+from toolpost.protocols.encode_request import object_schema
 from toolpost.runtime.agent import Agent, engine_of
-from toolpost.runtime.config import checked_principal
+from toolpost.runtime.config import validate_principal
 from toolpost.runtime.decisions import MAX_REASON_LENGTH
-from toolpost.runtime.starting import ArgumentsError, CallOptions, new_call
-from toolpost.tools.attempt import call_hook
+from toolpost.runtime.new_runs import ArgumentsError, CallOptions, new_call
+from toolpost.tools.execution import call_hook
 
 # A principal, or a function of the framework's context that gives one.
 Who = Principal | Callable[[Any], Any] | None
@@ -51,7 +50,7 @@ class Guard:
         if not isinstance(agent, Agent):
             raise UsageError("tools() takes a toolpost Agent, such as Agent(None, [refund]).")
         if not callable(principal):
-            principal = checked_principal(principal) or ANONYMOUS
+            principal = validate_principal(principal) or ANONYMOUS
         self._agent = agent
         self._principal = principal
 
@@ -81,9 +80,9 @@ class Guard:
             new = self._new_call(principal, place, tool, arguments)
         except ArgumentsError as error:
             return Answer(str(error), is_error=True)
-        conversation = await engine.start(new)
-        await self._look_after_rival(conversation, principal)
-        return _answer(conversation)
+        loaded = await engine.start(new)
+        await self._look_after_rival(loaded, principal)
+        return _answer(loaded)
 
     async def find(
         self, context: object, place: Place, tool: str, arguments: Json | str
@@ -91,14 +90,14 @@ class Guard:
         """The id of the run of the call that was made there, if it was stored."""
         with suppress(ArgumentsError):
             new = self._new_call(await self._principal_in(context), place, tool, arguments)
-            found = await engine_of(self._agent).read(opening.started_by_key, new)
+            found = await engine_of(self._agent).read(started_by_key, new)
             return found.run.id if found else None
         return None
 
     def _new_call(
         self, principal: Principal, place: Place, tool: str, arguments: Json | str
     ) -> NewRun:
-        config, text = engine_of(self._agent).config, mend(_as_text(arguments))
+        config, text = engine_of(self._agent).config, fix_surrogates(_as_text(arguments))
         key = ascii((config.name, place.reply, place.label, tool, text))
         options = CallOptions(principal=principal, key=f"\0{key}", conversation=place.conversation)
         new = new_call(config, tool, text, options, turn=digest(ascii(place.turn)))
@@ -113,12 +112,12 @@ class Guard:
             raise UsageError(f"The principal function must give a Principal, not a {kind}.")
         return principal
 
-    async def _look_after_rival(self, conversation: Conversation, principal: Principal) -> None:
+    async def _look_after_rival(self, loaded: LoadedRun, principal: Principal) -> None:
         """A call that stands in this one's way may have lost its process, and its caller with it.
 
         Resuming it puts it in doubt, and so in the inbox.
         """
-        (call,) = conversation.run.calls.values()
+        (call,) = loaded.run.calls.values()
         if call.status == "refused" and call.repeat_of:
             access = Access.of_owner(principal)
             with suppress(NotFoundError, UsageError):  # it is another person's, or another agent's
@@ -150,13 +149,13 @@ def _as_text(arguments: Json | str) -> str:
     return json.dumps(arguments, sort_keys=True, ensure_ascii=False, default=str)
 
 
-def _answer(conversation: Conversation) -> Answer:
-    run = conversation.run
+def _answer(loaded: LoadedRun) -> Answer:
+    run = loaded.run
     (call,) = run.calls.values()
     if call.status not in OPEN:
         return Answer(call.result or "", call.status != "done", call.attachments)
     if call.status not in PENDING:  # the application failed it, and a retry will find it again
-        raise ConflictError(f"{call.id} could not go on. {views.reason_of(conversation)}")
-    record = call_record(conversation, call)
+        raise ConflictError(f"{call.id} could not go on. {views.reason_of(loaded)}")
+    record = call_record(loaded, call)
     pending = {name: record[name] for name in _SHOWN_IN_A_PAUSE}
     return Answer(f"{standing_of(call)} Do not call it again.", is_error=True, pending=pending)

@@ -11,7 +11,7 @@ from langgraph.types import interrupt
 
 from toolpost.adapters.guard import Answer, Guard, Place, Who
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json
+from toolpost.basics.json_text import Json
 from toolpost.basics.messages import Attachment, File, ToolSpec
 from toolpost.protocols.documents import encoded
 from toolpost.runtime.agent import Agent

@@ -15,10 +15,10 @@ from agents.tool_context import ToolContext
 
 from toolpost.adapters.guard import Answer, Guard, Place, Who, withdraw
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json, digest
+from toolpost.basics.json_text import Json, digest
 from toolpost.basics.messages import Attachment, File, ToolSpec
-from toolpost.machine.call_record import Call
-from toolpost.machine.people import Principal
+from toolpost.machine.access import Principal
+from toolpost.machine.calls.record import Call
 from toolpost.protocols.documents import encoded
 from toolpost.runtime.agent import Agent
 

@@ -9,7 +9,7 @@ from typing import Literal, Self
 from msgspec import Struct
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json
+from toolpost.basics.json_text import Json
 from toolpost.basics.text import estimate_tokens
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
@@ -134,7 +134,7 @@ class Message(Struct, frozen=True, omit_defaults=True):
         return [part for part in self.parts if isinstance(part, ToolResult)]
 
 
-def said(role: Role, text: str) -> Message:
+def text_message(role: Role, text: str) -> Message:
     return Message(role, (Text(text),))
 
 

@@ -22,6 +22,6 @@ def amount(value: Amount, what: str) -> Decimal:
     return number
 
 
-def plain(value: Decimal) -> str:
+def format_amount(value: Decimal) -> str:
     """With no exponent and no trailing zeros."""
     return f"{value.normalize():f}"

@@ -3,28 +3,53 @@
 import gc
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from toolpost.basics.errors import ToolpostError, UsageError
 from toolpost.cli import (
+    costs,
     decisions,
     demo,
+    diagnostics,
     openapi,
     removal,
     replay,
     reports,
-    reviews,
-    running,
+    run,
     servers,
-    spending,
 )
 from toolpost.cli.terminal import complain
 
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # one long request or one import makes thousands
 
+_SECTIONS = {
+    "Get started": ("demo", "check", "probe", "openapi"),
+    "Run": ("run", "call", "resume", "cancel"),
+    "Decide": ("pending", "approve", "deny", "settle", "complete", "release"),
+    "Look back": ("runs", "show", "audit", "costs", "quotas", "export", "replay"),
+    "Remove": ("purge", "erase"),
+    "Serve": ("serve", "worker", "gateway", "mcp", "migrate"),
+}
+
+
+class _SectionedGroup(TyperGroup):
+    """Typer groups commands only with rich, which would slow the start of every command."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [name for names in _SECTIONS.values() for name in names]
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, names in _SECTIONS.items():
+            rows = [(name.ljust(8), self.commands[name].get_short_help_str(200)) for name in names]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
 app = typer.Typer(
+    cls=_SectionedGroup,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables
@@ -33,12 +58,12 @@ app = typer.Typer(
 )
 for group in (
     demo,
-    running,
+    run,
     decisions,
     reports,
-    spending,
+    costs,
     removal,
-    reviews,
+    diagnostics,
     replay,
     openapi,
     servers,

@@ -21,16 +21,16 @@ from toolpost.cli.options import (
     Tenant,
     access_to,
     json_object,
-    open_records,
+    open_client,
     person,
 )
-from toolpost.cli.running import print_next_commands
+from toolpost.cli.run import print_next_commands
 from toolpost.cli.terminal import exact, print_json, say, whose
 
 if TYPE_CHECKING:
-    from toolpost.machine.conversation import Conversation
-    from toolpost.machine.people import Access
-    from toolpost.runtime.records import Records
+    from toolpost.machine.access import Access
+    from toolpost.machine.history.conversation import LoadedRun
+    from toolpost.runtime.store_client import StoreClient
 
 commands = typer.Typer()
 
@@ -40,10 +40,10 @@ Reason = Annotated[str | None, typer.Option(help="It is kept in the audit.")]
 @commands.command()
 def pending(tenant: OnlyTenant = None, store: Store = None, as_json: AsJson = False) -> None:
     """List the calls that wait, are deferred or are in doubt, with their exact arguments."""
-    from toolpost.journal import listings
-    from toolpost.machine.call_record import call_record
+    from toolpost.journal.reports import listings
+    from toolpost.machine.calls.record import call_record
 
-    page = open_records(store).read_now(listings.pending, access_to(tenant))
+    page = open_client(store).read_now(listings.pending, access_to(tenant))
     calls = [call_record(*found, exact=True) for found in page.items]
     if as_json:
         print_json(calls)
@@ -78,7 +78,10 @@ def _decider(by: str | None, scopes: list[str] | None, tenant: str | None) -> "A
 
 
 def _report(
-    records: "Records", done: str, decision: "Coroutine[Any, Any, Conversation]", app: str | None
+    records: "StoreClient",
+    done: str,
+    decision: "Coroutine[Any, Any, LoadedRun]",
+    app: str | None,
 ) -> None:
     run = asyncio.run(decision).run
     status = "ready to go on" if run.status == "running" else run.status.replace("_", " ")
@@ -102,7 +105,7 @@ def approve(
     if arguments is not None and app is None:
         raise UsageError("An edit is checked by the tool's own rules, so it needs --app APP.")
     changes = None if arguments is None else json_object(arguments, "--arguments")
-    records = open_records(store, app)
+    records = open_client(store, app)
     decision = records.decisions.approve(_decider(by, scope, tenant), call_id, changes)
     _report(records, "Approved.", decision, app)
 
@@ -119,7 +122,7 @@ def deny(
     store: Store = None,
 ) -> None:
     """Refuse a waiting call."""
-    records = open_records(store)
+    records = open_client(store)
     decision = records.decisions.deny(_decider(by, scope, tenant), call_id, reason)
     _report(records, "Denied.", decision, None)
 
@@ -141,7 +144,7 @@ def settle(
         raise UsageError(
             "Find out what became of the call, then pass --happened or --not-happened."
         )
-    records = open_records(store)
+    records = open_client(store)
     decision = records.decisions.settle(_decider(by, scope, tenant), call_id, happened, result)
     _report(records, "Settled.", decision, None)
 
@@ -165,7 +168,7 @@ def complete(
     value: Any = result
     with suppress(UsageError):  # an object passes the tool's filter of fields
         value = json_object(result or "", "--result")
-    records = open_records(store, app)
+    records = open_client(store, app)
     decision = records.decisions.complete(_decider(by, scope, tenant), call_id, value, error)
     _report(records, "Completed.", decision, app)
 
@@ -180,7 +183,7 @@ def release(
     store: Store = None,
 ) -> None:
     """Say that a done call was undone, so that its key and its quota are free again."""
-    records = open_records(store)
+    records = open_client(store)
     decision = records.decisions.release(_decider(by, scope, tenant), call_id, reason)
     _report(records, "Released.", decision, None)
 
@@ -190,5 +193,5 @@ def cancel(
     run_id: RunId, by: By = None, scope: Scopes = None, tenant: Tenant = None, store: Store = None
 ) -> None:
     """End a run for good."""
-    records = open_records(store)
+    records = open_client(store)
     _report(records, "", records.decisions.cancel(_decider(by, scope, tenant), run_id), None)

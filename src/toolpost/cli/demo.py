@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from toolpost.basics.errors import UsageError
+from toolpost.cli.diagnostics import KeyVariable, key_from
 from toolpost.cli.options import BaseUrl, Port, ProtocolOption
-from toolpost.cli.reviews import KeyVariable, key_from
 
 commands = typer.Typer()
 
@@ -34,7 +34,7 @@ def demo(
     ] = None,
 ) -> None:
     """See an order desk ask before a refund, and pay it once through a crash and a deploy."""
-    from toolpost.cli import tour
+    from toolpost.cli import demo_tour
     from toolpost.demo.desk import make_agent, make_model
 
     settings = {
@@ -45,10 +45,10 @@ def demo(
     }
     if serve:
         store = store or _STORE
-        tour.serve(make_agent(_FOLDER, make_model(**settings), store=store), port)
+        demo_tour.serve(make_agent(_FOLDER, make_model(**settings), store=store), port)
         return
     if store:
         raise UsageError("--store goes with --serve. The tour keeps nothing.")
     with tempfile.TemporaryDirectory(prefix="toolpost-demo-", ignore_cleanup_errors=True) as folder:
         agent = make_agent(Path(folder), make_model(**settings))
-        raise typer.Exit(0 if tour.play(agent, Path(folder), settings) else 1)
+        raise typer.Exit(0 if demo_tour.play(agent, Path(folder), settings) else 1)

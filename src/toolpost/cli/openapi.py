@@ -8,7 +8,7 @@ from toolpost.cli.options import AsJson
 from toolpost.cli.terminal import brief, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from toolpost.openapi.tools import Surveyed
+    from toolpost.openapi.tools import OperationSummary
 
 commands = typer.Typer()
 
@@ -35,7 +35,7 @@ def openapi(
         say(f"\n{usable} of {len(rows)} operations can be tools. Name those you want in allow=.")
 
 
-def _row(operation: "Surveyed") -> dict[str, Any]:
+def _row(operation: "OperationSummary") -> dict[str, Any]:
     from toolpost.diagnose.check import estimate_tokens
 
     tool = operation.tool

@@ -17,10 +17,10 @@ import typer
 from toolpost.basics.errors import ToolpostError, UsageError
 
 if TYPE_CHECKING:
-    from toolpost.machine.people import Access, Principal
+    from toolpost.machine.access import Access, Principal
     from toolpost.runtime.agent import Agent
     from toolpost.runtime.engine import Engine
-    from toolpost.runtime.records import Records
+    from toolpost.runtime.store_client import StoreClient
 
 
 class Protocol(StrEnum):
@@ -83,7 +83,7 @@ def moment(text: str | None) -> float | None:
 
 
 def person(name: str | None, scopes: list[str] | None, tenant: str | None = None) -> "Principal":
-    from toolpost.machine.people import Principal
+    from toolpost.machine.access import Principal
 
     return Principal(name or getpass.getuser(), scopes or (), tenant)
 
@@ -96,13 +96,13 @@ def optional_person(
 
 def access_to(tenant: str | None, by: "Principal | None" = None) -> "Access":
     """Whoever runs the command holds the store, so with no --tenant it reaches every tenant."""
-    from toolpost.machine.people import Access
+    from toolpost.machine.access import Access
 
     return Access.of_whole_store(tenant=tenant, person=by)
 
 
 def json_object(text: str, option: str) -> dict[str, Any]:
-    from toolpost.basics.jsontext import StrictError, loads_strict
+    from toolpost.basics.json_text import StrictError, loads_strict
 
     try:
         value = loads_strict(text)
@@ -113,19 +113,19 @@ def json_object(text: str, option: str) -> dict[str, Any]:
     return value
 
 
-def open_records(location: str | None, app: str | None = None) -> "Records":
+def open_client(location: str | None, app: str | None = None) -> "StoreClient":
     """A mistyped path must not look like an empty store."""
     from toolpost.journal.store import open_commands_store, open_store
-    from toolpost.runtime.records import Records
+    from toolpost.runtime.store_client import StoreClient
 
     if app:
         return load_engine(app, location)
     store = open_commands_store(location)
     if store.database.has_workers or Path(store.database.name).exists():
-        return Records(store)
+        return StoreClient(store)
     if location:
         raise UsageError(f"There is no store at {store.database.name}.")
-    return Records(open_store(":memory:"))
+    return StoreClient(open_store(":memory:"))
 
 
 def load_engine(target: str, store: str | None = None) -> "Engine":

@@ -5,15 +5,7 @@ from typing import Annotated
 
 import typer
 
-from toolpost.cli.options import (
-    AsJson,
-    OnlyTenant,
-    Store,
-    Tenant,
-    access_to,
-    moment,
-    open_records,
-)
+from toolpost.cli.options import AsJson, OnlyTenant, Store, Tenant, access_to, moment, open_client
 from toolpost.cli.terminal import print_json, say
 
 commands = typer.Typer()
@@ -27,7 +19,7 @@ def purge(
     as_json: AsJson = False,
 ) -> None:
     """Remove old finished runs. Keys stay, and so do the earlier turns of runs that stay."""
-    removed = open_records(store).purge(access_to(tenant), moment(older_than) or 0)
+    removed = open_client(store).purge(access_to(tenant), moment(older_than) or 0)
     if as_json:
         print_json({"removed": removed})
     else:
@@ -42,9 +34,9 @@ def erase(
     as_json: AsJson = False,
 ) -> None:
     """Remove all that a person typed and was told. Their keys and their costs stay."""
-    from toolpost.machine.people import Principal
+    from toolpost.machine.access import Principal
 
-    erased = asyncio.run(open_records(store).erase(Principal(principal, tenant=tenant)))
+    erased = asyncio.run(open_client(store).erase(Principal(principal, tenant=tenant)))
     if as_json:
         print_json({"erased": erased})
     elif erased or tenant:

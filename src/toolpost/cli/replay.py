@@ -13,6 +13,7 @@ import typer
 
 from toolpost.basics import money
 from toolpost.basics.errors import UsageError
+from toolpost.cli.diagnostics import KeyVariable, key_from
 from toolpost.cli.options import (
     App,
     AsJson,
@@ -26,7 +27,6 @@ from toolpost.cli.options import (
     load_engine,
     moment,
 )
-from toolpost.cli.reviews import KeyVariable, key_from
 from toolpost.cli.terminal import ask, complain, is_interactive, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -246,6 +246,6 @@ def _record(spent: "Spending") -> dict[str, Any]:
         "requests": spent.requests,
         "input_tokens": spent.usage.input_tokens,
         "output_tokens": spent.usage.output_tokens,
-        "cost": {currency: money.plain(cost) for currency, cost in spent.costs.items()},
+        "cost": {currency: money.format_amount(cost) for currency, cost in spent.costs.items()},
         "unknown_cost": spent.unpriced,
     }

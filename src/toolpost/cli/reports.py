@@ -20,7 +20,7 @@ from toolpost.cli.options import (
     Until,
     access_to,
     moment,
-    open_records,
+    open_client,
 )
 from toolpost.cli.terminal import COLOURS, brief, exact, print_json, print_table, say, share, whose
 
@@ -54,11 +54,11 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs."""
-    from toolpost.journal import listings
+    from toolpost.journal.reports import listings
     from toolpost.machine.state import RunStatus
 
     _check_status(status, RunStatus)
-    found = open_records(store).read_now(
+    found = open_client(store).read_now(
         listings.runs,
         access_to(tenant),
         status=status,
@@ -82,10 +82,10 @@ def show(
     run_id: RunId, tenant: OnlyTenant = None, store: Store = None, as_json: AsJson = False
 ) -> None:
     """Show one run: what it was offered, and its requests, calls, decisions and costs."""
-    from toolpost.journal import events
+    from toolpost.journal.runs.read import find_run
     from toolpost.machine import views
 
-    conversation = open_records(store).read_now(events.find_run, access_to(tenant), run_id)
+    conversation = open_client(store).read_now(find_run, access_to(tenant), run_id)
     run = views.run_record(conversation) | views.offer_record(conversation)
     if as_json:
         print_json(run)
@@ -171,9 +171,9 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """List every call: who asked, who decided and why, and what happened."""
-    from toolpost.journal.audit import audit
-    from toolpost.journal.pages import Filters
-    from toolpost.machine.calls import CallStatus
+    from toolpost.journal.reports.audit import audit
+    from toolpost.journal.reports.pagination import Filters
+    from toolpost.machine.calls.transitions import CallStatus
 
     _check_status(status, CallStatus)
     filters = Filters(
@@ -184,7 +184,7 @@ def audit(
         since=moment(since),
         until=moment(until),
     )
-    calls = audit(open_records(store).database, access_to(tenant), filters)
+    calls = audit(open_client(store).database, access_to(tenant), filters)
     if as_json:
         print_json(list(calls))
     elif format is Export.jsonl:

@@ -141,7 +141,7 @@ def mcp(
     """Serve an agent's tools to MCP clients."""
     import asyncio
 
-    from toolpost.machine.people import ANONYMOUS
+    from toolpost.machine.access import ANONYMOUS
     from toolpost.mcp.server import ToolServer
     from toolpost.system import asgi
 
@@ -179,7 +179,7 @@ def worker(
 @commands.command()
 def migrate(store: Store = None) -> None:
     """Prepare a store, or bring it up to this version."""
-    from toolpost.journal.schema import VERSION
+    from toolpost.journal.database.tables import VERSION
     from toolpost.journal.store import open_commands_store
 
     database = open_commands_store(store).database

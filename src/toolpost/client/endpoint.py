@@ -17,14 +17,14 @@ from toolpost.basics.credentials import (
     secrets_in_query,
 )
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import digest
+from toolpost.basics.json_text import digest
 from toolpost.basics.messages import ProtocolName
 from toolpost.basics.redact import MASK, Masker
 from toolpost.client import http, local
 from toolpost.client.presets import PRESETS, Preset
-from toolpost.protocols.failures import ProviderError
-from toolpost.protocols.registry import PROTOCOLS
-from toolpost.protocols.sending import Dialect, present
+from toolpost.protocols.client_side import PROTOCOLS
+from toolpost.protocols.encode_request import Dialect, present
+from toolpost.protocols.errors import ProviderError
 from toolpost.system.threads import workers
 
 KeyFunction = Callable[[], str | Awaitable[str]]

@@ -12,9 +12,9 @@ from yarl import URL
 
 from toolpost.basics.messages import ProtocolName, Reply
 from toolpost.client import pool
-from toolpost.protocols.failures import ProtocolError, ProviderError, from_response
-from toolpost.protocols.messages.send import VERSION
-from toolpost.protocols.reading import Piece, Reader
+from toolpost.protocols.decode_reply import Piece, ReplyDecoder
+from toolpost.protocols.errors import ProtocolError, ProviderError, from_response
+from toolpost.protocols.messages.encode_request import VERSION
 from toolpost.system.proxies import proxy_for
 
 _MAX_ERROR_BYTES = 2**20
@@ -47,7 +47,7 @@ class Response:
             response.connection.protocol.read_timeout = None
             self._check_silence()
 
-    async def read(self, reader: Reader | None = None) -> bytes:
+    async def read(self, reader: ReplyDecoder | None = None) -> bytes:
         """The next bytes. Once `reader` has its stop reason, a break loses only the usage."""
         self._waiting_since = time.monotonic()
         try:
@@ -175,7 +175,7 @@ def _transport_error(error: Exception, url: URL, proxied: bool) -> TransportErro
 
 
 async def receive(
-    response: Response, reader: Reader, show: Callable[[list[Piece]], Awaitable[None] | None]
+    response: Response, reader: ReplyDecoder, show: Callable[[list[Piece]], Awaitable[None] | None]
 ) -> Reply:
     """Read a reply to its end, showing its words as they come, and release the response."""
     try:

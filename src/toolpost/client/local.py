@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from toolpost.protocols.failures import ProviderError
+from toolpost.protocols.errors import ProviderError
 from toolpost.system.extras import MissingExtraError, needs
 
 _CONTEXT_TOKENS = 8192

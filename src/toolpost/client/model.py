@@ -5,13 +5,13 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import dumps
+from toolpost.basics.json_text import dumps
 from toolpost.basics.messages import ProtocolName, Usage
 from toolpost.client.endpoint import Endpoint, KeyFunction
 from toolpost.client.presets import FREE, PRESETS
 from toolpost.client.prices import Price, at_list_price, at_price
-from toolpost.protocols.caching import has_mark
-from toolpost.protocols.registry import PROTOCOLS
+from toolpost.protocols.client_side import PROTOCOLS
+from toolpost.protocols.prompt_caching import has_mark
 
 
 class Model:

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from toolpost.basics.jsontext import dumps, loads
+from toolpost.basics.json_text import dumps, loads
 from toolpost.client import http
 from toolpost.client.endpoint import Endpoint
-from toolpost.protocols.failures import ProviderError
+from toolpost.protocols.errors import ProviderError
 
 _PORT = 11434
 _MOST_BYTES = 2**20

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from toolpost.basics.messages import ProtocolName
-from toolpost.protocols.responses.send import WITHOUT_REASONING
-from toolpost.protocols.sending import Dialect
+from toolpost.protocols.encode_request import Dialect
+from toolpost.protocols.responses.encode_request import WITHOUT_REASONING
 
 
 class Preset(Struct, frozen=True):

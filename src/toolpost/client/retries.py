@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-from toolpost.protocols.failures import ProviderError
+from toolpost.protocols.errors import ProviderError
 
 _LONGEST_WAIT = 120
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from toolpost.demo.desk import Orders, make_agent, make_model
-from toolpost.journal import leases
+from toolpost.journal.runs import leases
 
 LEASE_SECONDS = 2
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from toolpost.basics.errors import ToolError, UsageError
 from toolpost.client.model import Model
-from toolpost.machine.people import OPERATOR, Principal
+from toolpost.machine.access import OPERATOR, Principal
 from toolpost.runtime.agent import Agent
 from toolpost.tools.context import Context
 from toolpost.tools.quota import Quota

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import combinations
 from typing import Literal, NamedTuple
 
-from toolpost.basics.jsontext import source
+from toolpost.basics.json_text import to_text
 from toolpost.basics.redact import Masker
 from toolpost.basics.text import estimate_tokens as tokens_in
 from toolpost.diagnose.schemas import flaws_of
@@ -43,7 +43,7 @@ class Finding(NamedTuple):
 
 def estimate_tokens(tool: Tool) -> int:
     definition = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
-    return tokens_in(source(definition))
+    return tokens_in(to_text(definition))
 
 
 def review(config: AgentConfig) -> list[Finding]:
@@ -53,7 +53,7 @@ def review(config: AgentConfig) -> list[Finding]:
         findings += _leaks("instructions", config.instructions, mask)
     for tool in tools:
         findings += [
-            *_leaks(tool.name, f"{tool.description}\n{source(tool.schema)}", mask),
+            *_leaks(tool.name, f"{tool.description}\n{to_text(tool.schema)}", mask),
             *_wording(tool),
         ]
         findings += [*_schema(tool), *_safety(tool)]

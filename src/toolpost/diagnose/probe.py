@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from toolpost.basics.jsontext import Json, StrictError, loads_strict
+from toolpost.basics.json_text import Json, StrictError, loads_strict
 from toolpost.basics.messages import (
     NO_USAGE,
     Message,
@@ -16,13 +16,13 @@ from toolpost.basics.messages import (
     ToolResult,
     ToolSpec,
     Usage,
-    said,
+    text_message,
 )
 from toolpost.basics.redact import Masker
-from toolpost.client.channel import Channel
 from toolpost.client.model import Model
-from toolpost.protocols.failures import ProviderError
-from toolpost.protocols.reading import HIDDEN_TRUNCATION
+from toolpost.client.session import ModelSession
+from toolpost.protocols.decode_reply import HIDDEN_TRUNCATION
+from toolpost.protocols.errors import ProviderError
 
 # refused: the endpoint answered with an error. ignored: the model did not do it.
 # broken: the reply is unsound.
@@ -111,8 +111,10 @@ class Probe:
         **options: Any,
     ) -> Reply:
         model = model or self._model
-        channel, report = Channel(model), self.report
-        messages = [said("user", conversation)] if isinstance(conversation, str) else conversation
+        channel, report = ModelSession(model), self.report
+        messages = (
+            [text_message("user", conversation)] if isinstance(conversation, str) else conversation
+        )
         report.requests += 1
         options.setdefault("max_tokens", _CAP)
         try:
@@ -163,7 +165,7 @@ class Probe:
             ToolResult(call.id, "The order is in Timbuktu.") for call in self._first.message.calls
         )
         reply = await self._ask(
-            [said("user", _LOOKUP), self._first.message, Message("tool", results)], _ORDER
+            [text_message("user", _LOOKUP), self._first.message, Message("tool", results)], _ORDER
         )
         if "timbuktu" not in reply.message.text.lower():
             raise _FindingError("ignored", "the answer does not use the result")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
-from toolpost.basics.jsontext import Json
-from toolpost.tools.subschemas import subschemas
+from toolpost.basics.json_text import Json
+from toolpost.tools.schema.subschemas import subschemas
 
 _DEEPEST = 10
 _PROPERTY_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")

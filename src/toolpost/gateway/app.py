@@ -12,21 +12,28 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from toolpost.basics.credentials import fingerprint
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json, holds_more_members, loads, members, mend, nests_deeper
+from toolpost.basics.json_text import (
+    Json,
+    fix_surrogates,
+    holds_more_members,
+    loads,
+    members,
+    nests_deeper,
+)
 from toolpost.basics.messages import NO_USAGE, ProtocolName
 from toolpost.client import http
 from toolpost.gateway import settings as configuration
-from toolpost.gateway.accounts import Accounts, logger
-from toolpost.gateway.catalogue import catalogue
 from toolpost.gateway.exchange import MAX_VALUES, Exchange
-from toolpost.gateway.outlet import Outlet, Send
-from toolpost.gateway.relay import relay
+from toolpost.gateway.metrics import RequestMetrics, logger
+from toolpost.gateway.model_list import catalogue
+from toolpost.gateway.passthrough import relay
+from toolpost.gateway.response_writer import ResponseWriter, Send
 from toolpost.gateway.settings import Client, Route, Settings, Upstream
 from toolpost.gateway.translate import translate
-from toolpost.protocols.chat.mixed import is_mixed
-from toolpost.protocols.failures import ProviderError
-from toolpost.protocols.history import RequestError
-from toolpost.protocols.registry import PROTOCOLS
+from toolpost.protocols.chat.mixed_requests import is_mixed
+from toolpost.protocols.client_side import PROTOCOLS
+from toolpost.protocols.errors import ProviderError
+from toolpost.protocols.history_repair import RequestError
 from toolpost.system.asgi import is_loopback
 
 Scope = MutableMapping[str, Any]
@@ -67,7 +74,7 @@ def create_app(
 class Gateway:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._accounts = Accounts()
+        self._accounts = RequestMetrics()
         self.asks_for_keys = bool(settings.clients)  # without any, it serves only loopback
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -85,7 +92,7 @@ class Gateway:
             headers[name] = f"{headers[name]},{value}" if name in headers else value
         protocol = _POSTS.get(path) or ("messages" if "anthropic-version" in headers else "chat")
         exchange = Exchange(
-            protocol, headers, Outlet(send), scope["query_string"].decode("latin-1")
+            protocol, headers, ResponseWriter(send), scope["query_string"].decode("latin-1")
         )
         if scope["method"] == "POST" and path in _POSTS:
             await self._post(exchange, scope, receive, path == _COUNT)
@@ -97,7 +104,7 @@ class Gateway:
 
     async def _get(self, exchange: Exchange, scope: Scope, path: str) -> None:
         if path == "/healthz":
-            await exchange.outlet.whole(200, {"status": "ok"})
+            await exchange.downstream.whole(200, {"status": "ok"})
             return
         client = self._admit(exchange, scope)
         if path in _POSTS:  # 426 makes Codex fall back from its WebSocket at once
@@ -105,11 +112,11 @@ class Gateway:
                 "This route takes POST alone.", 426 if "upgrade" in exchange.headers else 405
             )
         if scope["method"] == "GET" and path == "/metrics":
-            await exchange.outlet.whole(
+            await exchange.downstream.whole(
                 200, generate_latest(self._accounts.registry), CONTENT_TYPE_LATEST
             )
         elif scope["method"] == "GET" and path == "/v1/models":
-            await exchange.outlet.whole(200, await catalogue(self._settings, client))
+            await exchange.downstream.whole(200, await catalogue(self._settings, client))
         else:
             raise ProviderError(
                 f"There is no such route. The routes are {', '.join(_POSTS)} and /v1/models.", 404
@@ -137,7 +144,7 @@ class Gateway:
         except OSError:
             exchange.outcome = "client_left"
         finally:
-            exchange.outlet.keep_alive(None)
+            exchange.downstream.keep_alive(None)
             self._accounts.open -= 1
             await self._accounts.close(exchange)
 
@@ -199,7 +206,7 @@ class Gateway:
                 failure = _Failure(_without_frames(error), route, as_sent)
                 if _cost_nothing(error) and exchange.usage.total_tokens is None:
                     exchange.usage = NO_USAGE
-                if exchange.outlet.status or _would_fail_anywhere(error):
+                if exchange.downstream.status or _would_fail_anywhere(error):
                     break
                 logger.debug("The upstream %s failed with status %d.", upstream.name, error.status)
         if failure:
@@ -276,7 +283,7 @@ def _read_members(exchange: Exchange) -> None:
         raise ProviderError("model must be a name of 1 to 256 characters.", 400)
     if stream not in (None, True, False):
         raise ProviderError("stream must be true or false.", 400)
-    exchange.model, exchange.stream = mend(model), bool(stream)
+    exchange.model, exchange.stream = fix_surrogates(model), bool(stream)
 
 
 def _short(members: Json, name: str) -> object:
@@ -293,7 +300,7 @@ async def _unless_client_leaves(
     async def watch() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
-        if not exchange.outlet.ended:
+        if not exchange.downstream.ended:
             exchange.outcome = "client_left"
             scope.reschedule(0)
 

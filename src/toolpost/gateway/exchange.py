@@ -6,16 +6,16 @@ import time
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
-from toolpost.basics.jsontext import Json, holds_more_values, loads
+from toolpost.basics.json_text import Json, holds_more_values, loads
 from toolpost.basics.messages import NO_USAGE, ProtocolName, Usage
 from toolpost.client.retries import retry_after
-from toolpost.gateway.outlet import Outlet
+from toolpost.gateway.response_writer import ResponseWriter
 from toolpost.gateway.settings import Route
-from toolpost.protocols.accepting import Request
-from toolpost.protocols.answering import Writer
-from toolpost.protocols.failures import ProviderError
-from toolpost.protocols.history import RequestError
-from toolpost.protocols.serving import WRITERS
+from toolpost.protocols.decode_request import Request
+from toolpost.protocols.encode_reply import ReplyEncoder
+from toolpost.protocols.errors import ProviderError
+from toolpost.protocols.history_repair import RequestError
+from toolpost.protocols.server_side import WRITERS
 
 MAX_VALUES = 1_000_000  # a parsed value can take 50 times the room of its text
 
@@ -35,7 +35,7 @@ _OVERFLOW_WORDS = {"messages": "prompt is too long", "responses": "context_lengt
 class Exchange:
     protocol: ProtocolName
     headers: dict[str, str]
-    outlet: Outlet
+    downstream: ResponseWriter
     query: str = ""
     body: bytes = b""
     members: Json = field(default_factory=dict)  # of the body, not yet parsed
@@ -44,7 +44,7 @@ class Exchange:
     client: str = "-"
     pattern: str = ""  # the entry under [models] that it matched
     route: Route | None = None
-    writer: Writer | None = None  # once a stream has begun
+    writer: ReplyEncoder | None = None  # once a stream has begun
     usage: Usage = NO_USAGE
     dropped: str = ""
     outcome: str = "ok"
@@ -67,9 +67,11 @@ class Exchange:
 
     def return_headers(self, upstream: Mapping[str, str]) -> None:
         lowered = ((name.lower(), value) for name, value in upstream.items())
-        self.outlet.headers = {name: value for name, value in lowered if name.startswith(_RETURNED)}
+        self.downstream.headers = {
+            name: value for name, value in lowered if name.startswith(_RETURNED)
+        }
         if self.dropped:
-            self.outlet.headers["x-toolpost-dropped"] = self.dropped
+            self.downstream.headers["x-toolpost-dropped"] = self.dropped
 
     def note_dropped(self, names: set[str]) -> None:
         """The names come from the client, and go into a header and the log."""
@@ -80,31 +82,33 @@ class Exchange:
     async def fail(self, error: ProviderError, as_sent: bool = False) -> None:
         """Tell the client in its own protocol: by a status, or by an event once a stream began."""
         self.outcome = "error"
-        outlet = self.outlet
+        downstream = self.downstream
         if self.route:
             error.message = self.route.upstream.mask.known(error.message)
-        if outlet.status:
-            if self.writer and not outlet.ended:
-                await outlet.write(self.writer.fail(error), last=True)
+        if downstream.status:
+            if self.writer and not downstream.ended:
+                await downstream.write(self.writer.fail(error), last=True)
             return
         self.return_headers(error.headers)
         as_sent = as_sent and not self._needs_rewording(error)
         if as_sent and self.route and error.body is not None and error.status >= 400:
             body = self.route.upstream.mask.known_bytes(error.body)
-            await outlet.whole(
+            await downstream.whole(
                 error.http_status, body, error.headers.get("content-type", "application/json")
             )
             return
         if (wait := retry_after(error.headers)) is not None:
-            outlet.headers["retry-after"] = str(math.ceil(wait))  # Claude Code reads no fraction
+            downstream.headers["retry-after"] = str(
+                math.ceil(wait)
+            )  # Claude Code reads no fraction
         if error.overflow and self.stream and self.protocol == "responses":
             writer = self.writer or WRITERS[self.protocol](Request({"model": self.model}))
             events = writer.start() + writer.fail(error)  # where Codex looks for it
-            await outlet.write(events, last=True)
+            await downstream.write(events, last=True)
             return
         if error.empty_account:
-            outlet.headers["x-should-retry"] = "false"
-        await outlet.whole(_status_for(error), WRITERS[self.protocol].error(error))
+            downstream.headers["x-should-retry"] = "false"
+        await downstream.whole(_status_for(error), WRITERS[self.protocol].error(error))
 
     def _needs_rewording(self, error: ProviderError) -> bool:
         """Claude Code and Codex compact their histories only on their own provider's words."""

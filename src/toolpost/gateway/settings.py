@@ -16,9 +16,9 @@ from toolpost.basics.redact import Masker
 from toolpost.client.endpoint import Endpoint
 from toolpost.client.presets import PRESETS
 from toolpost.client.prices import Price
-from toolpost.gateway.lessons import Lessons
-from toolpost.protocols.failures import ProviderError
-from toolpost.system.config import Document
+from toolpost.gateway.learned_dialects import LearnedDialects
+from toolpost.protocols.errors import ProviderError
+from toolpost.system.config_files import Document
 
 Positive = Annotated[int, Meta(gt=0)]
 
@@ -97,7 +97,7 @@ class Upstream:
             raise UsageError(error.message) from None
         self.mask = Masker(endpoint.secrets())
         self.proxies = endpoint.proxies()
-        self.lessons = Lessons()
+        self.learned = LearnedDialects()
         self.streams_usage = endpoint.dialect.stream_usage  # until it refuses to
 
 

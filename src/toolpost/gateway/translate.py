@@ -4,20 +4,20 @@ from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
-from toolpost.basics.jsontext import CutOffError, StrictError, dumps, loads_strict
+from toolpost.basics.json_text import CutOffError, StrictError, dumps, loads_strict
 from toolpost.basics.messages import UNKNOWN_USAGE, Message, Options, Part, Reply, ToolCall
 from toolpost.client import http
 from toolpost.gateway.exchange import Exchange
 from toolpost.gateway.settings import Upstream
-from toolpost.protocols import concessions, strictness
-from toolpost.protocols.accepting import Request
-from toolpost.protocols.answering import new_id
-from toolpost.protocols.failures import ProtocolError, ProviderError
-from toolpost.protocols.history import RequestError
-from toolpost.protocols.reading import MISSHAPEN, Piece
-from toolpost.protocols.registry import PROTOCOLS
-from toolpost.protocols.sending import Dialect, Transcript
-from toolpost.protocols.serving import WRITERS, accept, request_type
+from toolpost.protocols import downgrades, strict_schemas
+from toolpost.protocols.client_side import PROTOCOLS
+from toolpost.protocols.decode_reply import MISSHAPEN, Piece
+from toolpost.protocols.decode_request import Request
+from toolpost.protocols.encode_reply import new_id
+from toolpost.protocols.encode_request import Dialect, RequestEncoder
+from toolpost.protocols.errors import ProtocolError, ProviderError
+from toolpost.protocols.history_repair import RequestError
+from toolpost.protocols.server_side import WRITERS, accept, request_type
 
 _BETA_HEADERS = {"anthropic-beta", "openai-beta"}
 _MOST_TRIES = 10
@@ -26,28 +26,28 @@ _MOST_TRIES = 10
 async def translate(exchange: Exchange, upstream: Upstream, model: str) -> None:
     """Ask the upstream, and ask again if it refuses something that the request can do without."""
     request = _read(exchange, upstream)
-    known = upstream.lessons.recall(exchange.client, model) or upstream.endpoint.dialect_for(model)
+    known = upstream.learned.recall(exchange.client, model) or upstream.endpoint.dialect_for(model)
     dialect = lesson = known
     for tries_left in reversed(range(_MOST_TRIES)):
-        transcript, options, body = _encode(exchange, upstream, model, request, dialect)
+        encoder, options, body = _encode(exchange, upstream, model, request, dialect)
         try:
-            await _ask(exchange, upstream, request, body, dialect.origin, transcript.cap(options))
+            await _ask(exchange, upstream, request, body, dialect.origin, encoder.cap(options))
             break
         except ProviderError as error:
-            if exchange.outlet.status or not tries_left:
+            if exchange.downstream.status or not tries_left:
                 raise
             if error.stale_reasoning and any(message.origin for message in request.messages):
                 request.messages = [Message(turn.role, turn.parts) for turn in request.messages]
                 request.dropped.add("stale_reasoning")
                 continue
-            concession = concessions.concede(error, transcript, options, concessions.ALL)
-            if concession is None:
+            downgrade = downgrades.find_downgrade(error, encoder, options, downgrades.ALL)
+            if downgrade is None:
                 raise
-            if concession.lasting and lesson == dialect:
-                lesson = concession.dialect
-            dialect = concession.dialect
+            if downgrade.lasting and lesson == dialect:
+                lesson = downgrade.dialect
+            dialect = downgrade.dialect
     if lesson != known:
-        upstream.lessons.learn(exchange.client, model, lesson)
+        upstream.learned.learn(exchange.client, model, lesson)
 
 
 def _read(exchange: Exchange, upstream: Upstream) -> Request:
@@ -55,9 +55,9 @@ def _read(exchange: Exchange, upstream: Upstream) -> Request:
     request = accept(exchange.protocol, exchange.parsed({*kind.READ, *kind.REFUSED}))
     request.dropped |= _BETA_HEADERS & exchange.headers.keys()
     if (exchange.protocol == "messages") != (upstream.protocol == "messages"):
-        adjust = strictness.for_openai
+        adjust = strict_schemas.for_openai
         if upstream.protocol == "messages":
-            adjust = strictness.for_anthropic
+            adjust = strict_schemas.for_anthropic
         try:
             if adjust(request.options):
                 request.dropped.add("strict")
@@ -68,23 +68,21 @@ def _read(exchange: Exchange, upstream: Upstream) -> Request:
 
 def _encode(
     exchange: Exchange, upstream: Upstream, model: str, request: Request, dialect: Dialect
-) -> tuple[Transcript, Options, bytes]:
-    options, changed = concessions.fitted(replace(request.options, model=model), dialect)
-    transcript = PROTOCOLS[upstream.protocol].transcript(dialect, request.marks)
+) -> tuple[RequestEncoder, Options, bytes]:
+    options, changed = downgrades.apply_downgrades(replace(request.options, model=model), dialect)
+    encoder = PROTOCOLS[upstream.protocol].encoder(dialect, request.marks)
     try:
         for message in request.messages:
-            transcript.add(message)
-        body = dumps(transcript.body(options))
+            encoder.add(message)
+        body = dumps(encoder.body(options))
     except MISSHAPEN:
         raise RequestError("The request holds a malformed message or tool.") from None
-    if not transcript.items:
+    if not encoder.items:
         raise RequestError("The request has no user message with any content.")
-    if request.marks and "own_marks" not in transcript.held:
+    if request.marks and "own_marks" not in encoder.held:
         changed.add("cache_control")
-    exchange.note_dropped(
-        request.dropped.union(changed, transcript.dropped, transcript.unsent(options))
-    )
-    return transcript, options, body
+    exchange.note_dropped(request.dropped.union(changed, encoder.dropped, encoder.unsent(options)))
+    return encoder, options, body
 
 
 async def _ask(
@@ -95,7 +93,7 @@ async def _ask(
     origin: str,
     cap: int | None,
 ) -> None:
-    outlet = exchange.outlet
+    downstream = exchange.downstream
     writer = exchange.writer = WRITERS[exchange.protocol](request)
     exchange.usage = UNKNOWN_USAGE
     response = await http.send(
@@ -114,21 +112,21 @@ async def _ask(
 
     def show(pieces: list[Piece]) -> Awaitable[None] | None:
         return (
-            outlet.write(opening() + b"".join(map(writer.piece, pieces)))
+            downstream.write(opening() + b"".join(map(writer.piece, pieces)))
             if exchange.stream
             else None
         )
 
-    outlet.keep_alive((lambda: opening() + writer.heartbeat()) if exchange.stream else None)
+    downstream.keep_alive((lambda: opening() + writer.heartbeat()) if exchange.stream else None)
     try:
         reply = _presentable(await http.receive(response, reader, show), request)
     finally:
-        outlet.keep_alive(None)
+        downstream.keep_alive(None)
         exchange.usage = reader.usage
     if exchange.stream:
-        await outlet.write(opening() + writer.end(reply), last=True)
+        await downstream.write(opening() + writer.end(reply), last=True)
     else:
-        await outlet.whole(200, writer.whole(reply))
+        await downstream.whole(200, writer.whole(reply))
 
 
 def _presentable(reply: Reply, request: Request) -> Reply:

@@ -3,18 +3,18 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from toolpost.basics.jsontext import Json, loads, source
-from toolpost.journal import conditions
-from toolpost.journal.database import Transaction
-from toolpost.journal.summaries import owner_columns
+from toolpost.basics.json_text import Json, loads, to_text
+from toolpost.journal.database import conditions
+from toolpost.journal.database.base import Transaction
+from toolpost.journal.runs.summary_rows import owner_columns
 from toolpost.machine import events as ev
-from toolpost.machine.call_record import call_record, timestamp
-from toolpost.machine.conversation import Conversation
-from toolpost.machine.notices import Occasion, occasions
-from toolpost.machine.people import Access
+from toolpost.machine.access import Access
+from toolpost.machine.calls.record import call_record, timestamp
+from toolpost.machine.history.conversation import LoadedRun
+from toolpost.machine.notices import NoticeCause, notice_causes
 
 
-class Parcel(NamedTuple):
+class OutboxEntry(NamedTuple):
     """A notice that this process has taken on."""
 
     id: str
@@ -25,39 +25,39 @@ class Parcel(NamedTuple):
 
 def add(
     transaction: Transaction,
-    conversation: Conversation,
+    loaded: LoadedRun,
     events: Sequence[ev.Event],
     status_before: str,
 ) -> None:
-    state = conversation.run
+    state = loaded.run
     rows = [
-        {"id": occasion.id, "run_id": state.id, "at": state.updated}
+        {"id": cause.id, "run_id": state.id, "at": state.updated}
         | owner_columns(state)
-        | {"body": source(_body(conversation, occasion))}
-        for occasion in occasions(state, events, status_before)
+        | {"body": to_text(_body(loaded, cause))}
+        for cause in notice_causes(state, events, status_before)
     ]
     transaction.insert("toolpost_notices", rows)
 
 
-def _body(conversation: Conversation, occasion: Occasion) -> Json:
-    state = conversation.run
+def _body(loaded: LoadedRun, cause: NoticeCause) -> Json:
+    state = loaded.run
     return {
-        "id": occasion.id,
-        "type": occasion.type,
+        "id": cause.id,
+        "type": cause.type,
         "timestamp": timestamp(state.updated),
         "run_id": state.id,
         "status": state.status,
-        "call": occasion.call and call_record(conversation, occasion.call),
+        "call": cause.call and call_record(loaded, cause.call),
         "principal": {
             "id": state.opened.principal,
             "tenant": state.opened.tenant,
             "scopes": state.scopes,
-            "attributes": conversation.masker.deep(state.attributes),
+            "attributes": loaded.masker.deep(state.attributes),
         },
     }
 
 
-def take(transaction: Transaction, agent: str, seconds: float, limit: int) -> list[Parcel]:
+def take(transaction: Transaction, agent: str, seconds: float, limit: int) -> list[OutboxEntry]:
     """Due notices, oldest first. If their taker dies they are due again in `seconds`."""
     sql = f"""
         UPDATE toolpost_notices SET due = clock() + ?, tries = tries + 1 WHERE id IN (
@@ -67,7 +67,7 @@ def take(transaction: Transaction, agent: str, seconds: float, limit: int) -> li
     """
     rows = sorted(transaction.rows(sql, (seconds, agent, limit)), key=lambda row: row["at"])
     return [
-        Parcel(row["id"], loads(row["body"]), row["tries"], loads(row["received_by"]))
+        OutboxEntry(row["id"], loads(row["body"]), row["tries"], loads(row["received_by"]))
         for row in rows
     ]
 
@@ -80,7 +80,7 @@ def put_off(
     transaction: Transaction, id: str, seconds: float, received_by: Collection[str]
 ) -> None:
     sql = "UPDATE toolpost_notices SET due = clock() + ?, received_by = ? WHERE id = ?"
-    transaction.execute(sql, (seconds, source(sorted(received_by)), id))
+    transaction.execute(sql, (seconds, to_text(sorted(received_by)), id))
 
 
 def seconds_to_next(transaction: Transaction, agent: str) -> float | None:

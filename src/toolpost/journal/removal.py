@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
-from toolpost.journal import conditions, indexing, keys, summaries
-from toolpost.journal.database import Transaction, marks
-from toolpost.journal.draft import amend
-from toolpost.journal.events import DamagedError, events_of, folded
+from toolpost.journal.claims import keys
+from toolpost.journal.database import conditions
+from toolpost.journal.database.base import Transaction, marks
+from toolpost.journal.index import indexing
+from toolpost.journal.runs import summary_rows
+from toolpost.journal.runs.append import amend
+from toolpost.journal.runs.read import DamagedError, events_of, fold_stored
 from toolpost.machine import events as ev
-from toolpost.machine.conversation import Conversation
-from toolpost.machine.erasure import ERASED, before_erasing, erased
-from toolpost.machine.people import NO_TENANT, Access, Principal
+from toolpost.machine.access import NO_TENANT, Access, Principal
+from toolpost.machine.history.conversation import LoadedRun
+from toolpost.machine.history.erasure import ERASED, before_erasing, erase_event
 from toolpost.machine.state import UNFINISHED
 
 _PURGE_BATCH = 500
@@ -126,12 +129,12 @@ def erase(transaction: Transaction, principal: Principal) -> int:
 
 def _rewrite(transaction: Transaction, run_id: str) -> None:
     stored = events_of(transaction, run_id)
-    offers = folded(transaction, run_id, stored[:1]).toolset.offers
-    events = [erased(event, offers) for event in stored]
+    offers = fold_stored(transaction, run_id, stored[:1]).toolset.offers
+    events = [erase_event(event, offers) for event in stored]
     for number, (old, new) in enumerate(zip(stored, events, strict=True), 1):
         if new != old:
             sql = "UPDATE toolpost_events SET body = ? WHERE run_id = ? AND seq = ?"
             transaction.execute(sql, (ev.encode(new), run_id, number))
-    state = folded(transaction, run_id, events)
+    state = fold_stored(transaction, run_id, events)
     _forget_arguments(transaction, [run_id])
-    summaries.rebuild(transaction, Conversation(state, None))
+    summary_rows.rebuild(transaction, LoadedRun(state, None))

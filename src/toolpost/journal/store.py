@@ -5,10 +5,10 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from toolpost.basics.errors import UsageError
-from toolpost.journal.database import Database
-from toolpost.journal.heartbeat import Heartbeat
-from toolpost.journal.location import of_command, of_program, take_in_stray_store
-from toolpost.journal.sqlite import Sqlite
+from toolpost.journal.database.base import Database
+from toolpost.journal.database.sqlite import Sqlite
+from toolpost.journal.default_location import of_command, of_program, take_in_stray_store
+from toolpost.journal.runs.heartbeat import Heartbeat
 
 Location = str | os.PathLike[str] | None
 
@@ -38,7 +38,7 @@ def open_store(location: Location | Store) -> Store:
         path = of_program()
         return Store(Sqlite(str(path), before_opening=partial(take_in_stray_store, path)))
     if text.startswith(("postgresql://", "postgres://")):
-        from toolpost.journal.postgres import Postgres
+        from toolpost.journal.database.postgres import Postgres
 
         return _servers.get(text) or _servers.setdefault(text, Store(Postgres(text)))
     if "://" in text:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from toolpost.machine import events as ev
-from toolpost.machine import outcomes, quotas
-from toolpost.machine.calls import OPEN, UNSTARTED, CallState
-from toolpost.machine.state import State
+from toolpost.machine.calls import outcomes, quotas
+from toolpost.machine.calls.transitions import OPEN, UNSTARTED, CallState
+from toolpost.machine.state import RunState
 
 MAX_CORRECTIONS = 2
 
@@ -73,7 +73,7 @@ _CORRECTIONS = {
 }
 
 
-def decide(state: State, now: float) -> Step:
+def decide(state: RunState, now: float) -> Step:
     if calls := state.open_calls:
         return _for_calls(state, calls, now)
     if state.ended or state.cancelled:
@@ -93,7 +93,7 @@ def decide(state: State, now: float) -> Step:
     return Ask()
 
 
-def _for_calls(state: State, calls: list[CallState], now: float) -> Step:
+def _for_calls(state: RunState, calls: list[CallState], now: float) -> Step:
     first = calls[0]
     for call in calls:
         if call.status == "in_doubt":
@@ -114,14 +114,14 @@ def _for_calls(state: State, calls: list[CallState], now: float) -> Step:
     return _run_next(state, calls)
 
 
-def _recover(state: State, call: CallState, now: float) -> Step:
+def _recover(state: RunState, call: CallState, now: float) -> Step:
     """The call was started, and no result came."""
     if outcomes.may_try_again(call) and seconds_left(state, now) > 0:
         return Execute([call])
     return Record([outcomes.lost(call)])
 
 
-def _why_none_can_run(state: State, calls: list[CallState], now: float) -> list[ev.Event]:
+def _why_none_can_run(state: RunState, calls: list[CallState], now: float) -> list[ev.Event]:
     if state.ending in _STOPS:
         return _stop(state, _why_cut_short(state))
     if state.ending == "broken":
@@ -133,7 +133,7 @@ def _why_none_can_run(state: State, calls: list[CallState], now: float) -> list[
     return _skips_after_failure(state)
 
 
-def _skips_after_failure(state: State) -> list[ev.Event]:
+def _skips_after_failure(state: RunState) -> list[ev.Event]:
     """With after_failure="skip", a write that did not succeed skips its reply's later writes."""
     if not state.opened.skips_after_failure:
         return []
@@ -153,7 +153,7 @@ def _look_ahead(calls: list[CallState]) -> Step:
     return Rest()
 
 
-def _run_next(state: State, calls: list[CallState]) -> Step:
+def _run_next(state: RunState, calls: list[CallState]) -> Step:
     group = calls[:1]
     for call in calls[1:]:
         if not (_is_parallel(group[0]) and _is_parallel(call)):
@@ -173,11 +173,11 @@ def _price_of(calls: Sequence[CallState]) -> Decimal:
     return sum((call.offer.cost for call in calls if call.offer), ev.ZERO)
 
 
-def seconds_left(state: State, now: float) -> float:
+def seconds_left(state: RunState, now: float) -> float:
     return state.limits.seconds - state.elapsed - max(0, now - state.clock)
 
 
-def _limit_reached(state: State, now: float) -> str | None:
+def _limit_reached(state: RunState, now: float) -> str | None:
     """Why there can be no further round. Calls stop too, since no round could deliver them."""
     limits = state.limits
     if state.rounds >= limits.rounds:
@@ -195,7 +195,7 @@ def _limit_reached(state: State, now: float) -> str | None:
     return None
 
 
-def budgets_for(state: State, step: Step) -> list[ev.Draw]:
+def budgets_for(state: RunState, step: Step) -> list[ev.QuotaCharge]:
     """The budgets that must have room before this step, each with the step's known cost."""
     if isinstance(step, Ask):
         return list(state.budgets)
@@ -205,7 +205,7 @@ def budgets_for(state: State, step: Step) -> list[ev.Draw]:
 
 
 def over_budget(
-    state: State, budgets: Sequence[ev.Draw], uses: Mapping[str, quotas.Use]
+    state: RunState, budgets: Sequence[ev.QuotaCharge], uses: Mapping[str, quotas.Use]
 ) -> list[ev.Event]:
     for budget in budgets:
         use = uses[budget.name]
@@ -216,7 +216,7 @@ def over_budget(
     return []
 
 
-def judged(state: State, problem: str | None) -> list[ev.Event]:
+def judged(state: RunState, problem: str | None) -> list[ev.Event]:
     """What follows from validating a typed answer."""
     if problem is None:
         return [ev.Ended("done")]
@@ -231,7 +231,7 @@ def unanswered(problems: Sequence[str], overflowed: bool) -> list[ev.Event]:
     return [ev.Ended("failed", "\n".join(problems))]
 
 
-def unprepared(state: State, problem: str) -> list[ev.Event]:
+def unprepared(state: RunState, problem: str) -> list[ev.Event]:
     """The application could not give the run its deps, instructions or budgets.
 
     The run fails with its calls as they are, so that a later resume goes on from the same place.
@@ -247,24 +247,24 @@ def unprepared(state: State, problem: str) -> list[ev.Event]:
     return [ev.Ended("failed", f"{problem}. Resume the run to try again.", "setup")]
 
 
-def _correct(state: State, advice: str, reason: str) -> list[ev.Event]:
+def _correct(state: RunState, advice: str, reason: str) -> list[ev.Event]:
     if state.corrections < MAX_CORRECTIONS:
         return [ev.Noted(advice)]
     return _stop(state, reason)
 
 
-def _why_cut_short(state: State) -> str:
+def _why_cut_short(state: RunState) -> str:
     reason = _STOPS[str(state.ending)]
     return f"{reason}: {state.detail}" if state.detail else reason
 
 
-def _stop(state: State, reason: str) -> list[ev.Event]:
+def _stop(state: RunState, reason: str) -> list[ev.Event]:
     reason = reason.rstrip(".")
     clause = reason[0].lower() + reason[1:]
     return [*abandon(state, clause), ev.Ended("stopped", f"{reason}.")]
 
 
-def abandon(state: State, why: str) -> list[ev.Event]:
+def abandon(state: RunState, why: str) -> list[ev.Event]:
     """Give every open call its result. One that may have had an effect is in doubt instead."""
     calls = [call for call in state.open_calls if call.status != "in_doubt"]
     return [outcomes.given_up(call, why) for call in calls]

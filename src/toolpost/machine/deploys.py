@@ -6,9 +6,9 @@ A process is as new as the moment when it loaded its agent, so a rollback counts
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from toolpost.machine.calls import CallState
-from toolpost.machine.resuming import due
-from toolpost.machine.state import State
+from toolpost.machine.calls.transitions import CallState
+from toolpost.machine.resume import due
+from toolpost.machine.state import RunState
 
 HANDOVER_SECONDS = 60.0  # for which a run is left to a process that suits it better
 
@@ -27,7 +27,7 @@ def needs_review(call: CallState, loaded: float) -> bool:
     return call.hold.deployed < loaded
 
 
-def tools_changed_by_newer(state: State, own: Deployment, tools: Collection[str]) -> set[str]:
+def tools_changed_by_newer(state: RunState, own: Deployment, tools: Collection[str]) -> set[str]:
     """Those of `tools` that a newer process, which has had this run, defines in another way."""
     offers = state.toolset.offers
     seen = [(name, offers[name].definition, state.opened.deployed) for name in tools]
@@ -41,14 +41,14 @@ def tools_changed_by_newer(state: State, own: Deployment, tools: Collection[str]
     }
 
 
-def tools_in_use(state: State, by_worker: bool) -> set[str]:
+def tools_in_use(state: RunState, by_worker: bool) -> set[str]:
     """A worker has a choice of runs, so it looks at all that the model may yet call."""
     if by_worker and not state.opened.direct:
         return set(state.toolset.offers)
     return {call.tool for call in state.open_calls if call.offer}
 
 
-def may_be_left(state: State, now: float) -> bool:
+def may_be_left(state: RunState, now: float) -> bool:
     """Once a run has waited this long, no better process is coming, and any judges it."""
     return now - max(state.updated, due(state) or 0) < HANDOVER_SECONDS
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from toolpost.basics.jsontext import Number, dumps, mended
+from toolpost.basics.json_text import Number, dumps, fix_all_surrogates
 from toolpost.basics.messages import Attachment, Message, Stop, Usage
 from toolpost.machine.limits import Limits
 from toolpost.machine.privacy import (
@@ -61,7 +61,7 @@ class ApprovalRequest(Struct, frozen=True, omit_defaults=True):
     editable: Structure[tuple[str, ...]] = ()
 
 
-class Draw(Struct, frozen=True, omit_defaults=True):
+class QuotaCharge(Struct, frozen=True, omit_defaults=True):
     """What a call, or a run's spending, takes from one quota."""
 
     name: Name[str]
@@ -122,7 +122,7 @@ class Prepared(_Event, frozen=True):
     """What the agent's functions gave for this principal."""
 
     instructions: Words[str | None] = None
-    budgets: Members[tuple[Draw, ...]] = ()
+    budgets: Members[tuple[QuotaCharge, ...]] = ()
 
 
 class Resumed(_Event, frozen=True):
@@ -194,7 +194,7 @@ class Compacted(_Event, frozen=True):
     messages: Messages[tuple[Message, ...]]
 
 
-# A call. machine/calls.py says which of these may follow which status.
+# A call. machine/calls/transitions.py says which of these may follow which status.
 
 
 class CallEvent(_Event, frozen=True):
@@ -218,7 +218,7 @@ class Held(CallEvent, frozen=True):
     earlier: Structure[str | None] = None  # the same write, done before, which the person is shown
     # What else they are told of: rules, and ids of similar calls.
     warnings: Structure[tuple[str, ...]] = ()
-    draws: Members[tuple[Draw, ...]] = ()
+    draws: Members[tuple[QuotaCharge, ...]] = ()
     over: Structure[tuple[str, ...]] = ()  # the quotas that the person is asked to exceed
     note: Words[str] = ""
     idempotency_key: Key[str | None] = None  # as it would be if the call started now
@@ -259,7 +259,7 @@ class Claimed(CallEvent, frozen=True, kw_only=True):
 
 class Started(Claimed, frozen=True):
     attempt: Structure[str] = ""  # an id, under which its process vouches for it
-    draws: Members[tuple[Draw, ...]] = ()
+    draws: Members[tuple[QuotaCharge, ...]] = ()
 
 
 class Suspended(Claimed, frozen=True):
@@ -326,7 +326,9 @@ class Refused(Result, frozen=True):
     rule: Structure[Rule | None] = None
     note: Words[str] = ""
     repeat_of: Structure[str | None] = None
-    draws: Members[tuple[Draw, ...]] = ()  # what it asked of its quotas, if one of them refused it
+    draws: Members[
+        tuple[QuotaCharge, ...]
+    ] = ()  # what it asked of its quotas, if one of them refused it
 
 
 class Denied(Result, frozen=True):
@@ -377,8 +379,8 @@ def encode(value: object) -> str:
     try:
         return _encode(value).decode()
     except UnicodeEncodeError:
-        return _encode(mended(value)).decode()
+        return _encode(fix_all_surrogates(value)).decode()
 
 
-def stamped(event: Event, now: float) -> Event:
+def with_time(event: Event, now: float) -> Event:
     return msgspec.structs.replace(event, at=now)

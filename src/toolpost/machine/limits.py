@@ -12,7 +12,21 @@ _DEEPEST = 200  # parsing and validation recurse
 
 
 class Limits(Struct, frozen=True, kw_only=True):
-    """Time spent waiting for a person does not count towards `seconds`."""
+    """The bounds of one run. Reaching one ends the run as `stopped`, with its work kept.
+
+    Attributes:
+        rounds: Model requests. Retries do not count, and one that a crash cut short does.
+        calls: A reply that would pass it runs none of its calls.
+        seconds: Counted only while the run is being advanced. A write that is still running at
+            the limit is in doubt.
+        result_bytes: A longer result is cut, and the run goes on.
+        argument_bytes: For one call.
+        argument_depth: How deeply one call's arguments may nest.
+        approval_seconds: After this a waiting call is `expired`, and the run goes on.
+        tokens: With this or `cost`, a reply that reports no usage stops the run.
+        cost: Of the model and the tools together.
+        context_tokens: Past this the history is compacted, and the run goes on.
+    """
 
     rounds: int = 10
     calls: int = 100

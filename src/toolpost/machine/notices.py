@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from toolpost.machine import events as ev
-from toolpost.machine.calls import CallState
-from toolpost.machine.state import UNFINISHED, State
+from toolpost.machine.calls.transitions import CallState
+from toolpost.machine.state import UNFINISHED, RunState
 
 NoticeType = Literal["call.waiting", "call.in_doubt", "call.expired", "run.ended"]
 
@@ -19,13 +19,15 @@ _OF_CALLS: dict[type, tuple[NoticeType, str]] = {
 }
 
 
-class Occasion(NamedTuple):
+class NoticeCause(NamedTuple):
     id: str
     type: NoticeType
     call: CallState | None
 
 
-def occasions(state: State, events: Sequence[ev.Event], status_before: str) -> list[Occasion]:
+def notice_causes(
+    state: RunState, events: Sequence[ev.Event], status_before: str
+) -> list[NoticeCause]:
     """The notices of events that `state` already holds, and that are written together."""
     if not state.opened.notifies:
         return []
@@ -36,8 +38,8 @@ def occasions(state: State, events: Sequence[ev.Event], status_before: str) -> l
             kind, status = _OF_CALLS[type(event)]
             call = state.calls[event.call]
             if call.status == status:
-                found.append(Occasion(f"{stem}_{number}", kind, call))
+                found.append(NoticeCause(f"{stem}_{number}", kind, call))
     was_reopened = any(isinstance(event, ev.Resumed) for event in events)
     if state.status not in UNFINISHED and (state.status != status_before or was_reopened):
-        found.append(Occasion(f"{stem}_{state.head}_end", "run.ended", None))
+        found.append(NoticeCause(f"{stem}_{state.head}_end", "run.ended", None))
     return found

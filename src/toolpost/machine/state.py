@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-from toolpost.basics.jsontext import loads
-from toolpost.basics.messages import UNKNOWN_USAGE, Message, ToolResult, Usage, said
+from toolpost.basics.json_text import loads
+from toolpost.basics.messages import UNKNOWN_USAGE, Message, ToolResult, Usage, text_message
 from toolpost.basics.redact import strings_in
 from toolpost.machine import events as ev
-from toolpost.machine.calls import OPEN, CallState, advance
+from toolpost.machine.access import Principal
+from toolpost.machine.calls.transitions import OPEN, CallState, advance
 from toolpost.machine.events import ZERO
-from toolpost.machine.offers import Toolset
-from toolpost.machine.people import Principal
+from toolpost.machine.toolset import Toolset
 
 RunStatus = Literal["running", "waiting", "in_doubt", "done", "stopped", "failed", "cancelled"]
 
@@ -36,7 +36,7 @@ class RequestState:
     message: Message | None = None
 
 
-class State:
+class RunState:
     def __init__(self, id: str, opened: ev.Opened, toolset: Toolset) -> None:
         self.id = id
         self.opened = opened
@@ -49,7 +49,7 @@ class State:
         self.limits = opened.limits
         self.trace = opened.trace
         self.instructions = opened.instructions
-        self.budgets: tuple[ev.Draw, ...] = ()
+        self.budgets: tuple[ev.QuotaCharge, ...] = ()
         self.ended: ev.Ended | None = None
         self.cancelled: ev.Cancelled | None = None
         self.was_reopened = False  # after it had failed or stopped
@@ -82,7 +82,7 @@ class State:
         self.clock = opened.at
 
         if opened.news:
-            self.messages.insert(-1, said("user", opened.news))
+            self.messages.insert(-1, text_message("user", opened.news))
         if opened.direct:
             self._open_calls(opened.messages[-1], -1, opened.at, coerce=False)
         elif toolset.sensitive:
@@ -150,7 +150,7 @@ class State:
                 if self.instructions is None:
                     self.instructions = event.instructions
             case ev.Noted():
-                self.messages.append(said("user", event.text))
+                self.messages.append(text_message("user", event.text))
                 self.corrections += 1
                 self.ending = None
             case ev.Overflowed():
@@ -271,8 +271,8 @@ def result_of(call: CallState) -> ToolResult:
     return ToolResult(call.label, call.result or "", call.attachments, call.status != "done")
 
 
-def fold(id: str, opened: ev.Opened, toolset: Toolset, events: Iterable[ev.Event]) -> State:
-    state = State(id, opened, toolset)
+def fold(id: str, opened: ev.Opened, toolset: Toolset, events: Iterable[ev.Event]) -> RunState:
+    state = RunState(id, opened, toolset)
     for event in events:
         state.apply(event)
     return state

@@ -5,14 +5,15 @@ The API, the console, chat and the command only draw what this gives them.
 
 from typing import Literal
 
-from toolpost.basics.jsontext import Json
-from toolpost.machine import commands, resuming, views
+from toolpost.basics.json_text import Json
 from toolpost.machine import events as ev
-from toolpost.machine.call_record import STAFF_ONLY, call_record
-from toolpost.machine.calls import PENDING, CallState
-from toolpost.machine.conversation import Conversation
-from toolpost.machine.people import Access
-from toolpost.machine.state import State
+from toolpost.machine import resume, views
+from toolpost.machine.access import Access
+from toolpost.machine.calls import commands
+from toolpost.machine.calls.record import STAFF_ONLY, call_record
+from toolpost.machine.calls.transitions import PENDING, CallState
+from toolpost.machine.history.conversation import LoadedRun
+from toolpost.machine.state import RunState
 
 CallAction = Literal["approve", "deny", "edit", "settle", "complete", "release"]
 RunAction = Literal["resume", "cancel"]
@@ -22,7 +23,7 @@ _REQUEST_FAILED = "The model gave no answer."
 _RUN_FAILED = "The model gave no answer. Resume the run to try again."
 
 
-def is_staff(access: Access, run: State) -> bool:
+def is_staff(access: Access, run: RunState) -> bool:
     """Staff read notes and a tool's own errors. Anyone else who reaches a call asked for it."""
     return access.trusted or access.is_operator or access.owner != run.opened.principal
 
@@ -30,7 +31,7 @@ def is_staff(access: Access, run: State) -> bool:
 # What they can do
 
 
-def call_actions(access: Access, run: State, call: CallState, now: float) -> list[CallAction]:
+def call_actions(access: Access, run: RunState, call: CallState, now: float) -> list[CallAction]:
     if call.status == "in_doubt":
         return ["settle"] if commands.may_settle(run, call, access) else []
     if call.status == "deferred":
@@ -48,10 +49,10 @@ def call_actions(access: Access, run: State, call: CallState, now: float) -> lis
     return actions
 
 
-def run_actions(access: Access, run: State) -> list[RunAction]:
+def run_actions(access: Access, run: RunState) -> list[RunAction]:
     """Only an operator can give a stopped run new limits."""
     actions: list[RunAction] = []
-    can_reopen = resuming.reopens(run, run.limits if access.is_operator else None)
+    can_reopen = resume.reopens(run, run.limits if access.is_operator else None)
     if run.status in ("failed", "stopped") and can_reopen and not run.opened.own_deps:
         actions.append("resume")
     if commands.cancel(run, None):
@@ -62,29 +63,27 @@ def run_actions(access: Access, run: State) -> list[RunAction]:
 # What they are shown
 
 
-def call_for(
-    access: Access, conversation: Conversation, call: CallState, to_decide: bool = True
-) -> Json:
+def call_for(access: Access, loaded: LoadedRun, call: CallState, to_decide: bool = True) -> Json:
     """With `to_decide`, someone who can move a pending call on is shown its exact values."""
-    run = conversation.run
+    run = loaded.run
     can_act = call.status in PENDING and commands.may_act(run, call, access)
-    record = call_record(conversation, call, exact=to_decide and can_act)
+    record = call_record(loaded, call, exact=to_decide and can_act)
     is_being_asked = can_act and call.status == "waiting"
     if is_staff(access, run) or is_being_asked:
         return record
     return record | dict.fromkeys(STAFF_ONLY)
 
 
-def run_for(access: Access, conversation: Conversation) -> Json:
+def run_for(access: Access, loaded: LoadedRun) -> Json:
     """Only operators see how the agent is set up."""
-    run = conversation.run
-    record: Json = views.run_record(conversation) | {
-        "reason": reason_for(access, conversation),
-        "pending": [call_for(access, conversation, call) for call in views.pending_calls(run)],
-        "calls": [call_for(access, conversation, call, False) for call in run.calls.values()],
+    run = loaded.run
+    record: Json = views.run_record(loaded) | {
+        "reason": reason_for(access, loaded),
+        "pending": [call_for(access, loaded, call) for call in views.pending_calls(run)],
+        "calls": [call_for(access, loaded, call, False) for call in run.calls.values()],
     }
     record["requests"] = [request_for(access, request) for request in record["requests"]]
-    return record | views.offer_record(conversation) if access.is_operator else record
+    return record | views.offer_record(loaded) if access.is_operator else record
 
 
 def request_for(access: Access, request: Json) -> Json:
@@ -93,10 +92,10 @@ def request_for(access: Access, request: Json) -> Json:
     return request | {"error": _REQUEST_FAILED}
 
 
-def event_for(access: Access, conversation: Conversation, event: ev.Event) -> Json:
-    record = views.event_record(conversation, event)
+def event_for(access: Access, loaded: LoadedRun, event: ev.Event) -> Json:
+    record = views.event_record(loaded, event)
     if isinstance(event, ev.CallEvent):
-        record["call"] = call_for(access, conversation, conversation.run.calls[event.call], False)
+        record["call"] = call_for(access, loaded, loaded.run.calls[event.call], False)
     if "request" in record:
         record["request"] = request_for(access, record["request"])
     if isinstance(event, ev.Ended) and _quotes_provider(event) and not access.is_operator:
@@ -104,13 +103,13 @@ def event_for(access: Access, conversation: Conversation, event: ev.Event) -> Js
     return record
 
 
-def reason_for(access: Access, conversation: Conversation) -> str | None:
-    run = conversation.run
+def reason_for(access: Access, loaded: LoadedRun) -> str | None:
+    run = loaded.run
     if run.status != "failed" or run.ended is None or access.is_operator:
-        return views.reason_of(conversation, is_staff(access, run))
+        return views.reason_of(loaded, is_staff(access, run))
     if _quotes_provider(run.ended):
         return _RUN_FAILED
-    return views.text_of(conversation, run.ended.reason)
+    return views.text_of(loaded, run.ended.reason)
 
 
 def _quotes_provider(ended: ev.Ended) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 from msgspec import Struct
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json
-from toolpost.system.config import Document, read_text
+from toolpost.basics.json_text import Json
+from toolpost.system.config_files import Document, read_text
 
 _EDITOR_FOLDERS = (".vscode", ".cursor")
 _VARIABLE = re.compile(

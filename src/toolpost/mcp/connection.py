@@ -16,9 +16,9 @@ from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
-from toolpost.basics.jsontext import Json
+from toolpost.basics.json_text import Json
 from toolpost.mcp.config import Address
-from toolpost.mcp.replies import StatusError, raise_for_status, tolerate
+from toolpost.mcp.raw_replies import StatusError, raise_for_status, tolerate
 from toolpost.system.threads import background_loop
 
 T = TypeVar("T")

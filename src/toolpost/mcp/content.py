@@ -7,7 +7,7 @@ from typing import Any
 
 from mcp import types
 
-from toolpost.basics.jsontext import loads, source
+from toolpost.basics.json_text import loads, to_text
 from toolpost.basics.messages import Attachment, File, Image
 
 # The images that every provider reads, by the names that servers give them.
@@ -27,7 +27,7 @@ def read_result(result: types.CallToolResult) -> tuple[str, list[Attachment]]:
     texts = [part for part in parts if isinstance(part, str) and part]
     data = result.structured_content
     if data is not None and not _is_told(data, texts):
-        texts.append(source(data))
+        texts.append(to_text(data))
     return "\n".join(texts), [part for part in parts if not isinstance(part, str)]
 
 

@@ -18,17 +18,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolpost.basics.errors import UsageError
 from toolpost.basics.messages import Attachment, File, inline_data
-from toolpost.journal import opening
-from toolpost.machine.calls import OPEN, CallState
-from toolpost.machine.conversation import Conversation
-from toolpost.machine.identity import Action
-from toolpost.machine.people import Access, Principal
-from toolpost.mcp import numbers
+from toolpost.journal.runs.create import free_key
+from toolpost.machine.access import Access, Principal
+from toolpost.machine.calls.identity import Action
+from toolpost.machine.calls.transitions import OPEN, CallState
+from toolpost.machine.history.conversation import LoadedRun
+from toolpost.mcp import exact_numbers
 from toolpost.protocols.documents import encoded
-from toolpost.protocols.sending import object_schema
+from toolpost.protocols.encode_request import object_schema
 from toolpost.runtime.engine import Engine
-from toolpost.runtime.starting import new_call
-from toolpost.tools.arguments import Arguments, check_schema, fitted
+from toolpost.runtime.new_runs import new_call
+from toolpost.tools.schema.arguments import Arguments, check_schema, parse_arguments
 
 _POLL_SECONDS = 0.25
 _UNFINISHED = {
@@ -53,7 +53,7 @@ class ToolServer:
         )
 
     async def serve_stdio(self) -> None:
-        async with stdio_server(numbers.standard_input()) as (reader, writer):
+        async with stdio_server(exact_numbers.standard_input()) as (reader, writer):
             await self.server.run(reader, writer, self.server.create_initialization_options())
 
     def http_app(self, token: str) -> ASGIApp:
@@ -64,7 +64,7 @@ class ToolServer:
             if scope["type"] == "lifespan" or hmac.compare_digest(
                 given, f"Bearer {token}".encode()
             ):
-                await inner(scope, numbers.request_body(receive), send)
+                await inner(scope, exact_numbers.request_body(receive), send)
             else:
                 await PlainTextResponse("Send the token as Authorization: Bearer.", 401)(
                     scope, receive, send
@@ -90,31 +90,31 @@ class ToolServer:
     async def _call(
         self, context: object, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        exact = dict(params.meta or {}).get(numbers.ARGUMENTS_TEXT)
+        exact = dict(params.meta or {}).get(exact_numbers.ARGUMENTS_TEXT)
         text = str(exact or json.dumps(params.arguments or {}))
         keys = self._keys(params.name, text)
         try:
-            conversation = await self._start(params.name, text, keys)
+            loaded = await self._start(params.name, text, keys)
         except UsageError as error:
             logger.warning("An MCP call was refused: %s", ascii(str(error)))
             return _error(str(error))
         give_up = time.monotonic() + self._wait
-        while conversation.run.status == "waiting" and time.monotonic() < give_up:
+        while loaded.run.status == "waiting" and time.monotonic() < give_up:
             await asyncio.sleep(_POLL_SECONDS)
-            conversation = await self._resume(conversation.run.id)
-        (call,) = conversation.run.calls.values()
+            loaded = await self._resume(loaded.run.id)
+        (call,) = loaded.run.calls.values()
         if keys and call.status not in OPEN:  # its outcome is delivered, so the next is a new call
-            await self._engine.database.write(partial(opening.free_key, run_id=conversation.run.id))
-        if conversation.run.ended and call.status in OPEN:
-            return _error(f"Not run yet: {conversation.run.ended.reason}")
+            await self._engine.database.write(partial(free_key, run_id=loaded.run.id))
+        if loaded.run.ended and call.status in OPEN:
+            return _error(f"Not run yet: {loaded.run.ended.reason}")
         return _result(call)
 
-    async def _start(self, tool: str, text: str, keys: list[str]) -> Conversation:
+    async def _start(self, tool: str, text: str, keys: list[str]) -> LoadedRun:
         key = keys[0] if keys else None
         new = new_call(self._config, tool, text, {"principal": self._principal, "key": key})
         return await self._engine.start(replace(new, trusts_key=True, other_keys=tuple(keys[1:])))
 
-    async def _resume(self, run_id: str) -> Conversation:
+    async def _resume(self, run_id: str) -> LoadedRun:
         return await self._engine.resume(Access.of_whole_store(), run_id, self._principal)
 
     def _keys(self, name: str, text: str) -> list[str]:
@@ -123,7 +123,7 @@ class ToolServer:
         if tool is None or not (tool.effect != "read" or tool.policy.may_ask):
             return []
         with suppress(Exception):  # the call's own way says what is wrong with the arguments
-            given = fitted(tool.schema, text, False, self._config.limits.argument_depth)
+            given = parse_arguments(tool.schema, text, False, self._config.limits.argument_depth)
             check_schema(tool, given, tool.schema)
             action = Action(names=tool.names, forms=Arguments(tool, given).forms())
             return [f"\0mcp {self._config.name} {each}" for each in action.fingerprints(tool.names)]

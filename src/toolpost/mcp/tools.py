@@ -16,19 +16,19 @@ from toolpost.basics.credentials import (
     secrets_in_query,
 )
 from toolpost.basics.errors import ToolError, ToolpostError, UsageError
-from toolpost.basics.jsontext import Json, source
+from toolpost.basics.json_text import Json, to_text
 from toolpost.basics.redact import Masker, printable
 from toolpost.mcp.config import Address, ConfigFile
 from toolpost.mcp.connection import Connection, cause_of
 from toolpost.mcp.content import read_result
-from toolpost.mcp.replies import StatusError, schema_of
-from toolpost.protocols.sending import legal_name
+from toolpost.mcp.raw_replies import StatusError, schema_of
+from toolpost.protocols.encode_request import legal_name
 from toolpost.system.threads import block_on
 from toolpost.tools.allow import options_by_name
-from toolpost.tools.attempt import DoubtError
+from toolpost.tools.execution import DoubtError
 from toolpost.tools.policy import ToolOptions
-from toolpost.tools.schema import same_schema
-from toolpost.tools.signature import SchemaSignature
+from toolpost.tools.schema.signature import SchemaSignature
+from toolpost.tools.schema.validation import same_schema
 from toolpost.tools.tool import Tool
 
 Allowed = Iterable[str] | Mapping[str, ToolOptions]
@@ -214,7 +214,7 @@ def _reported(error: BaseException) -> str | None:
         return None
     if error.data is None:
         return error.message
-    return f"{error.message}\n{source(error.data)}"
+    return f"{error.message}\n{to_text(error.data)}"
 
 
 def _failure(text: str, is_read: bool) -> Exception:

@@ -15,8 +15,8 @@ from referencing.exceptions import Unresolvable
 from yarl import URL
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json
-from toolpost.protocols.sending import legal_name
+from toolpost.basics.json_text import Json
+from toolpost.protocols.encode_request import legal_name
 
 METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 

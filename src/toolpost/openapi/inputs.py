@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json
+from toolpost.basics.json_text import Json
 from toolpost.openapi.description import UnsupportedError
 from toolpost.openapi.operation import Body, Operation, Parameter, Style
 from toolpost.openapi.schemas import Converter, types_of

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from toolpost.basics.jsontext import Json
+from toolpost.basics.json_text import Json
 from toolpost.openapi.description import Description, Entry, UnsupportedError
 from toolpost.openapi.http import is_header
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from toolpost.basics.errors import ToolError, UsageError
-from toolpost.basics.jsontext import loads, source
+from toolpost.basics.json_text import loads, to_text
 from toolpost.basics.redact import Masker
 from toolpost.openapi.http import NoReplyError, Reply
-from toolpost.tools.attempt import ConflictingRequestError, DoubtError
+from toolpost.tools.execution import ConflictingRequestError, DoubtError
 
 # The fields to keep, each with those to keep inside it. None keeps a value whole.
 Selection = dict[str, "Selection | None"]
@@ -97,7 +97,7 @@ def _text(reply: Reply, fields: Selection | None) -> str:
     except (UnicodeError, LookupError):
         raise _UnshownError(f"the reply is not text: it is {reply.media_type}") from None
     try:
-        return source(_selected(loads(text), fields))
+        return to_text(_selected(loads(text), fields))
     except (ValueError, RecursionError):
         if fields is not None and text.strip():
             raise _UnshownError("the reply is not JSON, so its fields cannot be picked") from None

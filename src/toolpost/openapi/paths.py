@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 from toolpost.basics.errors import ToolError
 from toolpost.openapi.inputs import Input, Values
 from toolpost.openapi.operation import VARIABLE
-from toolpost.openapi.styles import as_text, percent_encoded
+from toolpost.openapi.parameter_styles import as_text, percent_encoded
 
 _AS_WRITTEN = "/{}%:@!$&'()*+,;="  # what the description's own path can hold
 _SLASH = re.compile(r"[/\\]")

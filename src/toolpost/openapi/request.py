@@ -7,12 +7,12 @@ import aiohttp
 from yarl import URL
 
 from toolpost.basics.errors import ToolError
-from toolpost.basics.jsontext import dumps
+from toolpost.basics.json_text import dumps
 from toolpost.openapi.http import Request, is_header
 from toolpost.openapi.inputs import FIELD, RESERVED_NAME, WHOLE_BODY, Input, Values
 from toolpost.openapi.operation import READ_METHODS, Body, Operation, Style
+from toolpost.openapi.parameter_styles import as_pairs, as_text, percent_encoded
 from toolpost.openapi.paths import PathTemplate
-from toolpost.openapi.styles import as_pairs, as_text, percent_encoded
 
 
 class RequestBuilder:

@@ -12,16 +12,14 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from toolpost.basics.jsontext import Json
+from toolpost.basics.json_text import Json
 from toolpost.openapi.description import Description, UnsupportedError
-from toolpost.tools.dialects import rewrite_bounds
-from toolpost.tools.subschemas import children, with_children
+from toolpost.tools.schema.dialects import rewrite_bounds
+from toolpost.tools.schema.subschemas import children, with_children
 
 MOST_SCHEMAS = 20_000  # in one operation
 
 _MEMBER_SCHEMAS = ("items", "additionalProperties", "propertyNames", "contains")
-_ONE_SCHEMA = (*_MEMBER_SCHEMAS, "not", "if", "then", "else")
-_SCHEMA_LISTS = ("anyOf", "allOf", "prefixItems")
 _SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas")
 _NOTES = ("description", "default", "format")
 # Where merged schemas both set a bound, the tighter one holds.

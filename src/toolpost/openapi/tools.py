@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, cast
 from yarl import URL
 
 from toolpost.basics.errors import UsageError
-from toolpost.machine.people import names
-from toolpost.openapi.calling import Caller, SettingError, checked_headers
+from toolpost.machine.access import names
 from toolpost.openapi.description import Description, Entry, UnsupportedError
+from toolpost.openapi.fetch import Source, read
+from toolpost.openapi.handler import OperationHandler, SettingError, validate_headers
 from toolpost.openapi.http import web_address
 from toolpost.openapi.inputs import Input, arrange
 from toolpost.openapi.operation import READ_METHODS, read_operation, server_of
@@ -17,7 +18,6 @@ from toolpost.openapi.outcomes import selection_of
 from toolpost.openapi.paths import PathTemplate
 from toolpost.openapi.request import RequestBuilder
 from toolpost.openapi.schemas import Converter
-from toolpost.openapi.source import Source, read
 from toolpost.tools.allow import options_by_name
 from toolpost.tools.context import Hook
 from toolpost.tools.policy import Effect, ToolOptions
@@ -31,7 +31,7 @@ class OperationOptions(ToolOptions, total=False):
     slashes: Iterable[str]
 
 
-class Surveyed(NamedTuple):
+class OperationSummary(NamedTuple):
     """An operation, with the tool that it would be or the reason that it cannot be one."""
 
     key: str  # what to write in `allow`
@@ -62,7 +62,7 @@ def load(
     if callable(headers) and is_hook(headers):
         sent, known = headers, {}
     else:
-        sent = known = checked_headers(headers or {})
+        sent = known = validate_headers(headers or {})
     description = read(source, base, known)
     tools, mistakes = [], []
     for key, options in wanted.items():
@@ -81,7 +81,7 @@ def load(
     return tools
 
 
-def survey(source: Source) -> Iterator[Surveyed]:
+def survey(source: Source) -> Iterator[OperationSummary]:
     """Every operation, for choosing among them. The tools have no address, and cannot be called."""
     description = read(source, None, {})
     for entry in description.entries:
@@ -90,9 +90,11 @@ def survey(source: Source) -> Iterator[Surveyed]:
             tool = _tool(description, entry, URL(), {}, "", {})
         except (UnsupportedError, UsageError) as error:
             refusal = _reason(error)
-        yield Surveyed(description.key_of(entry), entry.route, _effect(entry), tool, refusal)
+        yield OperationSummary(
+            description.key_of(entry), entry.route, _effect(entry), tool, refusal
+        )
     for path, reason in description.unreadable_paths.items():
-        yield Surveyed(path, path, None, None, reason)
+        yield OperationSummary(path, path, None, None, reason)
 
 
 def _effect(entry: Entry) -> Effect:
@@ -156,7 +158,7 @@ def _tool(
     path = PathTemplate(operation.path, description.paths[entry.method], slashes)
     builder = RequestBuilder(operation, inputs.every, base, path)
     selection = None if fields is None else selection_of(fields)
-    return Caller(
+    return OperationHandler(
         definition, inputs, builder, headers, selection, **cast(ToolOptions, tool_options)
     ).tool
 

@@ -1,5 +1,5 @@
 """The three wire protocols, with no I/O.
 
-Each has `send` (a request out) and `read` (a reply in) for clients, and `accept` (a request in)
-and `answer` (a reply out) for servers. The modules here hold what the three share.
+Each has `encode_request` and `decode_reply` for clients, and `decode_request` and `encode_reply`
+for servers. The modules here hold what the three share.
 """

@@ -5,7 +5,7 @@ import mimetypes
 import re
 
 from toolpost.basics.messages import Attachment, File, Image, Text
-from toolpost.protocols.history import RequestError
+from toolpost.protocols.history_repair import RequestError
 
 PDF = "application/pdf"
 LINK = "message/external-body"  # MIME's type for a document by reference: its data is the URL

@@ -2,8 +2,8 @@
 
 import re
 
-from toolpost.basics.jsontext import dumps
-from toolpost.protocols.failures import ProtocolError
+from toolpost.basics.json_text import dumps
+from toolpost.protocols.errors import ProtocolError
 
 MAX_EVENT_BYTES = 64 * 2**20
 

@@ -9,15 +9,15 @@ from typing import Annotated, Any
 import msgspec
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json, Number, digest, is_json, loads
+from toolpost.basics.json_text import Json, Number, digest, is_json, loads
 from toolpost.basics.redact import strings_in
-from toolpost.journal import migration
-from toolpost.journal.events import DAMAGE
+from toolpost.journal.database.migrations import migrate
+from toolpost.journal.runs.read import DAMAGE
 from toolpost.machine import events as ev
-from toolpost.machine.offers import Toolset
-from toolpost.machine.people import NO_TENANT
+from toolpost.machine.access import NO_TENANT
 from toolpost.machine.privacy import Holds, members_of
 from toolpost.machine.state import fold
+from toolpost.machine.toolset import Toolset
 from toolpost.replay.recording import Recording
 from toolpost.replay.stand_ins import StandIns
 
@@ -119,9 +119,9 @@ class _Scrubber:
 
     def _in_place_of_digest(self, record: msgspec.Struct, value: str) -> str:
         """Equal digests stay equal. A quota's subject is one only if a hook gave it."""
-        if isinstance(record, ev.Draw) and not record.label:
+        if isinstance(record, ev.QuotaCharge) and not record.label:
             return self._stand_ins.text(value)
-        label = self._stand_ins.text(record.label) if isinstance(record, ev.Draw) else ""
+        label = self._stand_ins.text(record.label) if isinstance(record, ev.QuotaCharge) else ""
         fresh = digest(self._conversation, len(self._digests), label)
         return self._digests.setdefault(value, fresh)
 
@@ -184,7 +184,7 @@ def _read(path: Path) -> list[Recording]:
         data = path.read_bytes()
         text = data.decode(json.detect_encoding(data))
         if _version_in(path, text) == 1:
-            text = migration.converted_export(text)
+            text = migrate.converted_export(text)
         return _recordings(msgspec.json.Decoder(_File, float_hook=Number).decode(text))
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from toolpost.basics.jsontext import Json, source
+from toolpost.basics.json_text import Json, to_text
 from toolpost.basics.redact import printable
 from toolpost.machine import events as ev
-from toolpost.machine import supposing
+from toolpost.machine import replay_assumptions
 
-Verdict = supposing.Verdict
+Verdict = replay_assumptions.Verdict
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -25,7 +25,7 @@ class Difference:
     why: str
 
     def __repr__(self) -> str:
-        call = f"{self.tool} {source(self.arguments)}"
+        call = f"{self.tool} {to_text(self.arguments)}"
         change = f"was {self.was}, and would be {self.would_be} ({self.rule})."
         return printable(f"{call} {change} {self.why}".strip() + f" [{self.call_id}]")
 

@@ -14,29 +14,29 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json, digest, loads_strict, source
-from toolpost.basics.messages import NO_USAGE, Message, Reply, Usage, said, size_of
-from toolpost.basics.money import plain
+from toolpost.basics.json_text import Json, digest, loads_strict, to_text
+from toolpost.basics.messages import NO_USAGE, Message, Reply, Usage, size_of, text_message
+from toolpost.basics.money import format_amount
 from toolpost.basics.redact import printable
-from toolpost.client.channel import Channel
 from toolpost.client.model import Model, cost_of
 from toolpost.client.prices import Price
 from toolpost.client.retries import retry_wait
+from toolpost.client.session import ModelSession
 from toolpost.machine import events as ev
-from toolpost.machine.calls import CallState
-from toolpost.machine.conversation import Conversation, without_reasoning
-from toolpost.machine.intake import examine
-from toolpost.machine.state import State
-from toolpost.protocols.failures import ProviderError
+from toolpost.machine.calls.transitions import CallState
+from toolpost.machine.history.conversation import LoadedRun, without_reasoning
+from toolpost.machine.replies import examine_reply
+from toolpost.machine.state import RunState
+from toolpost.protocols.errors import ProviderError
 from toolpost.replay.recording import Recording, Source
-from toolpost.runtime.application import Application
+from toolpost.runtime.call_check import arguments_of
 from toolpost.runtime.config import AgentConfig, currency_of
-from toolpost.runtime.facts import arguments_of
-from toolpost.runtime.starting import full_instructions
-from toolpost.runtime.steps.ask import options_for
-from toolpost.runtime.waiting import Waiter
-from toolpost.tools.attempt import call_hook
-from toolpost.tools.values import canonical
+from toolpost.runtime.dependencies import Dependencies
+from toolpost.runtime.interrupts import Waiter
+from toolpost.runtime.new_runs import full_instructions
+from toolpost.runtime.steps.call_model import options_for
+from toolpost.tools.execution import call_hook
+from toolpost.tools.schema.canonical_values import canonical
 
 _USABLE = ("end", "calls")
 
@@ -58,7 +58,7 @@ class ReplyDifference:
 
 
 def _listed(calls: list[Json]) -> str:
-    return " and ".join(f"{c['tool']} {source(c['arguments'])}" for c in calls) or "no call"
+    return " and ".join(f"{c['tool']} {to_text(c['arguments'])}" for c in calls) or "no call"
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Spending:
             self.costs[currency] = self.costs.get(currency, ev.ZERO) + cost
 
     def __str__(self) -> str:
-        amounts = [f"{plain(cost)} {currency}" for currency, cost in self.costs.items()]
+        amounts = [f"{format_amount(cost)} {currency}" for currency, cost in self.costs.items()]
         if self.unpriced:
             amounts.append("unknown")
         return " + ".join(amounts) or "0"
@@ -152,18 +152,20 @@ class ModelReplay:
         if expected is None or spent.unpriced:
             raise _StoppedError("The cost of a request is unknown, so the limit cannot be kept.")
         if sum(spent.costs.values(), expected) > max_cost:
-            raise _StoppedError(f"The next request would pass the cost limit of {plain(max_cost)}.")
+            raise _StoppedError(
+                f"The next request would pass the cost limit of {format_amount(max_cost)}."
+            )
 
     async def _compare_at(self, point: _Point, found: Comparison) -> None:
         recording, recorded = point.recording, point.reply
         toolset = recording.toolset_today(self._config)
         state = recording.state_at(point.head, toolset)
         history = without_reasoning(self._conversation(state).history())
-        messages = [said("system", await self._instructions(recording, state)), *history]
+        messages = [text_message("system", await self._instructions(recording, state)), *history]
         reply = await self._ask(messages, state, found.replayed)
         found.recorded.add(recorded.usage, recorded.cost, recorded.currency)
 
-        message, ending, detail = examine(
+        message, ending, detail = examine_reply(
             reply, state.limits, toolset.offers, state.id, self._model.coerce
         )
         replied = replace(recorded, message=message, ending=ending, coerce=self._model.coerce)
@@ -181,28 +183,28 @@ class ModelReplay:
             writes_differ=writes != new_writes,
             was=[_shown(recording, other, call) for call in was],
             would_be=[_shown(recording, other, call) for call in would_be],
-            why=recording.conversation(other).masker.known(self._config.masker()(why)),
+            why=recording.loaded(other).masker.known(self._config.masker()(why)),
         )
         found.differences.append(difference)
 
-    def _conversation(self, state: State) -> Conversation:
+    def _conversation(self, state: RunState) -> LoadedRun:
         """With the earlier turns as they then were, back to the latest compaction."""
-        turns: list[State] = []
+        turns: list[RunState] = []
         after = state.opened.after
         while after:
             run_id, head = after
             turns.append(self._runs.get(run_id).state_at(head))
             after = None if run_id == state.opened.base else turns[-1].opened.after
-        return Conversation(state, turns[::-1])
+        return LoadedRun(state, turns[::-1])
 
-    async def _instructions(self, recording: Recording, state: State) -> str:
+    async def _instructions(self, recording: Recording, state: RunState) -> str:
         """Today's, unless the run was given its own."""
-        config, app = self._config, Application(self._config, Waiter(), self._deps)
+        config, app = self._config, Dependencies(self._config, Waiter(), self._deps)
         if state.opened.own_instructions:
             return state.instructions or ""
         if isinstance(config.instructions, str):
             return full_instructions(config, config.instructions, app.mask)
-        conversation = recording.conversation(state)
+        loaded = recording.loaded(state)
         try:
             await app.open_deps(state.principal)
             text = await call_hook(config.instructions, state.principal, app.deps)
@@ -210,14 +212,14 @@ class ModelReplay:
         except Exception as error:
             if state.opened.own_deps and not app.has_own_deps:
                 return state.instructions or ""
-            app.log_error(conversation, "Making the instructions raised", error)
+            app.log_error(loaded, "Making the instructions raised", error)
             raise _StoppedError(f"Making the instructions for {state.id} raised.") from None
         finally:
-            await app.close_deps(conversation)
+            await app.close_deps(loaded)
 
-    async def _ask(self, messages: list[Message], state: State, spent: Spending) -> Reply:
+    async def _ask(self, messages: list[Message], state: RunState, spent: Spending) -> Reply:
         model, failures = self._model, 0
-        channel = Channel(model)
+        channel = ModelSession(model)
         while True:
             try:
                 reply = await channel.ask(messages, options_for(state), lambda pieces: None)
@@ -278,12 +280,12 @@ async def check_priced(model: Model) -> None:
         raise UsageError(f"A cost limit needs the price of {model.name}. Give it with --price.")
 
 
-def _calls_of(reply: ev.Replied, state: State) -> list[CallState]:
+def _calls_of(reply: ev.Replied, state: RunState) -> list[CallState]:
     """Fold the reply in, and give the calls that would go on to admission."""
     state.apply(ev.Requested(""))
     state.apply(replace(reply, request=len(state.requests) - 1))
     return state.batch if reply.ending == "calls" else []
 
 
-def _shown(recording: Recording, state: State, call: CallState) -> Json:
+def _shown(recording: Recording, state: RunState, call: CallState) -> Json:
     return {"tool": call.tool, "arguments": recording.shown(state, call)}

@@ -14,10 +14,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolpost.machine import events as ev
-from toolpost.machine import supposing
-from toolpost.machine.admission import Facts, Moment
-from toolpost.machine.calls import TRANSITIONS, CallState
-from toolpost.machine.offers import Toolset
+from toolpost.machine import replay_assumptions
+from toolpost.machine.calls.admission import Facts, Moment
+from toolpost.machine.calls.transitions import TRANSITIONS, CallState
+from toolpost.machine.toolset import Toolset
 from toolpost.replay import stand_ins
 from toolpost.replay.findings import (
     Difference,
@@ -29,12 +29,12 @@ from toolpost.replay.findings import (
     outcome_of,
     rule_of,
 )
-from toolpost.replay.ledger import Ledger
 from toolpost.replay.recording import Recording
-from toolpost.runtime.application import Application
+from toolpost.replay.scratch_claims import Ledger
 from toolpost.runtime.config import AgentConfig
-from toolpost.runtime.review import check_call
-from toolpost.runtime.waiting import Waiter
+from toolpost.runtime.dependencies import Dependencies
+from toolpost.runtime.deploy_review import check_call
+from toolpost.runtime.interrupts import Waiter
 from toolpost.tools.context import Context
 
 _AWAITING_VERDICT = ("queued", "approved")
@@ -72,7 +72,7 @@ def _in_time_order(runs: Iterable["_Run"]) -> Iterator["_Run"]:
     yield from until(float("inf"))
 
 
-class _WatchedApplication(Application):
+class _WatchedDependencies(Dependencies):
     def __init__(self, config: AgentConfig, deps: Any) -> None:
         super().__init__(config, Waiter(), deps)
         self.read: set[str] = set()  # the arguments that hooks have looked at
@@ -91,7 +91,7 @@ class _Run:
         self._config, self._deps, self._ledger, self._recording = config, deps, ledger, recording
         self.was = recording.state_at(1)
         self._today = recording.state_at(1, self._toolset())
-        self._conversation = recording.conversation(self._today)
+        self._conversation = recording.loaded(self._today)
         self._findings: dict[str, Finding] = {}
 
     @property
@@ -136,8 +136,8 @@ class _Run:
         if self._recording.is_background or isinstance(self._findings.get(call.id), Unjudged):
             self._follow(recorded)
             return
-        app = _WatchedApplication(self._config, self._deps)
-        check = await check_call(app, self._conversation, call, self._recording.imported)
+        dependencies = _WatchedDependencies(self._config, self._deps)
+        check = await check_call(dependencies, self._conversation, call, self._recording.imported)
         facts = check.facts
         claims = self._ledger.claims_for(self._conversation, call, facts, recorded)
         events = check.verdict(claims, Moment(recorded.at, call.id))
@@ -147,7 +147,7 @@ class _Run:
         if outcome_of(today) == outcome_of(recorded):
             self._findings.setdefault(call.id, Unchanged(call.tool))
             self._apply(events, recorded.at)
-        elif why := self._what_is_lacking(call, facts, app, recorded, today):
+        elif why := self._what_is_lacking(call, facts, dependencies, recorded, today):
             self._findings[call.id] = Unjudged(call.id, call.tool, why)
             self._follow(recorded)
         else:
@@ -156,10 +156,14 @@ class _Run:
             self._apply([*events, *self._what_follows(recorded, today)], recorded.at)
 
     def _what_follows(self, recorded: Verdict, today: Verdict) -> list[ev.Event]:
-        return supposing.what_follows(recorded, today, self._recording.final.calls[today.call])
+        return replay_assumptions.what_follows(
+            recorded, today, self._recording.final.calls[today.call]
+        )
 
     def _follow(self, recorded: Verdict) -> None:
-        self._apply(supposing.as_recorded(recorded, self.was.calls[recorded.call]), recorded.at)
+        self._apply(
+            replay_assumptions.as_recorded(recorded, self.was.calls[recorded.call]), recorded.at
+        )
 
     def _apply(self, events: Iterable[ev.Event], now: float) -> None:
         """What cannot happen to a call that has gone another way is passed over."""
@@ -175,16 +179,21 @@ class _Run:
             self._ledger.note_today(self._today, call, event)
 
     def _what_is_lacking(
-        self, call: CallState, facts: Facts, app: _WatchedApplication, *verdicts: Verdict
+        self, call: CallState, facts: Facts, dependencies: _WatchedDependencies, *verdicts: Verdict
     ) -> str | None:
         """Why a verdict that differs may not be the policy's doing."""
         opened, known = self.was.opened, self._recording.stand_ins
-        if opened.own_deps and not app.has_own_deps and facts.failure and facts.failure.note:
+        if (
+            opened.own_deps
+            and not dependencies.has_own_deps
+            and facts.failure
+            and facts.failure.note
+        ):
             return "its hooks need the deps that its run was given"
         if known is None:
             return None
         replaced = stand_ins.replaced_in(call, self.was.toolset, known)
-        deciding = stand_ins.deciding_arguments(call, facts, app.read, *verdicts)
+        deciding = stand_ins.deciding_arguments(call, facts, dependencies.read, *verdicts)
         person = [opened.principal, opened.tenant, self.was.attributes]
         hook_decides = any(rule_of(each) in ("check", "hook") for each in verdicts)
         if replaced & deciding or (hook_decides and stand_ins.holds_any(person, known)):

@@ -10,14 +10,14 @@ import string
 from collections.abc import Collection, Container, Iterator, Sequence
 from typing import Any
 
-from toolpost.basics.jsontext import Json, is_json, loads, source
+from toolpost.basics.json_text import Json, is_json, loads, to_text
 from toolpost.basics.redact import Masker, strings_in
 from toolpost.machine import events as ev
-from toolpost.machine.admission import Facts
-from toolpost.machine.calls import CallState
-from toolpost.machine.offers import Offer, Toolset
+from toolpost.machine.calls.admission import Facts
+from toolpost.machine.calls.transitions import CallState
+from toolpost.machine.toolset import OfferedTool, Toolset
 from toolpost.replay.findings import Verdict, rule_of
-from toolpost.tools.subschemas import subschemas
+from toolpost.tools.schema.subschemas import subschemas
 
 _SEPARATORS = " -_.@/:+"  # these stay, since they are the shape of an address, a date or a number
 _ALPHABETS = (
@@ -62,7 +62,7 @@ class StandIns:
             self.text(name): self.value(value, name in sensitive, fields)
             for name, value in arguments.items()
         }
-        return text if replaced == arguments else source(replaced)
+        return text if replaced == arguments else to_text(replaced)
 
     def value(self, value: Any, is_sensitive: bool = False, fields: Container[str] = ()) -> Any:
         """Any JSON value. All of a sensitive one is replaced, and of others what they repeat.
@@ -117,7 +117,7 @@ def _like(char: str, dice: random.Random) -> str:
     return dice.choice(_SIGNS)
 
 
-def _field_names(offer: Offer | None) -> set[str]:
+def _field_names(offer: OfferedTool | None) -> set[str]:
     parts = subschemas(offer.spec.schema if offer else {})
     return {name for part in parts for name in part.get("properties", ())}
 

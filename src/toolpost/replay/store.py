@@ -10,10 +10,18 @@ from tempfile import TemporaryDirectory
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from toolpost.basics.errors import ConflictError, NotFoundError, StoreError, UsageError
-from toolpost.journal import conditions, events, schema
-from toolpost.journal.database import Database, Row, Transaction, marks
-from toolpost.journal.sqlite import LOCK_WAIT_SECONDS, Sqlite
-from toolpost.machine.people import Access
+from toolpost.journal.database import conditions, tables
+from toolpost.journal.database.base import Database, Row, Transaction, marks
+from toolpost.journal.database.sqlite import LOCK_WAIT_SECONDS, Sqlite
+from toolpost.journal.runs.read import (
+    DamagedError,
+    events_of,
+    find_run,
+    fold_stored,
+    hidden_in,
+    imported_history,
+)
+from toolpost.machine.access import Access
 from toolpost.replay.recording import Recording
 
 T = TypeVar("T")
@@ -54,7 +62,7 @@ class StoredRuns:
                     recording = self.get(run_id)
                 except NotFoundError:  # it was purged just now
                     continue
-                except events.DamagedError as error:
+                except DamagedError as error:
                     if self._conversations:
                         raise
                     logger.error("%s", error)
@@ -68,7 +76,7 @@ class StoredRuns:
 
     def _conversation_of(self, run_id: str) -> str:
         of_any_agent = replace(self._access, agent=None)
-        found = self._reader.read_now(lambda t: events.find_run(t, of_any_agent, run_id))
+        found = self._reader.read_now(lambda t: find_run(t, of_any_agent, run_id))
         opened = found.run.opened
         if self._access.agent not in (None, opened.agent):
             raise UsageError(
@@ -89,10 +97,10 @@ class StoredRuns:
 
 
 def _load(transaction: Transaction, run_id: str) -> Recording:
-    stored = events.events_of(transaction, run_id)
-    final = events.folded(transaction, run_id, stored)
-    imported = events.imported_history(transaction, final)
-    hidden = events.hidden_in(transaction, final.opened.conversation)
+    stored = events_of(transaction, run_id)
+    final = fold_stored(transaction, run_id, stored)
+    imported = imported_history(transaction, final)
+    hidden = hidden_in(transaction, final.opened.conversation)
     return Recording(final=final, events=stored[1:], hidden=hidden, imported=imported)
 
 
@@ -103,9 +111,9 @@ def untouched(database: Database) -> Iterator[Reader]:
         yield database
         return
     with closing(_ReadOnly(Path(database.name))) as file:
-        version = file.read_now(schema.version_of)
-        schema.check_not_newer(version, database.name)
-        if version == schema.VERSION:
+        version = file.read_now(tables.version_of)
+        tables.check_not_newer(version, database.name)
+        if version == tables.VERSION:
             yield file
             return
         with TemporaryDirectory(prefix="toolpost-", ignore_cleanup_errors=True) as folder:

@@ -11,30 +11,39 @@ from typing import Any, Generic, Literal, Unpack, get_args
 
 from toolpost.basics.errors import UsageError
 from toolpost.client.model import Model
-from toolpost.journal import events, listings
-from toolpost.journal.database import Transaction
+from toolpost.journal.database.base import Transaction
+from toolpost.journal.reports import listings
+from toolpost.journal.runs.read import find_run, load_each
 from toolpost.journal.store import Location, open_store
 from toolpost.machine import views
-from toolpost.machine.call_record import Call, call_of
-from toolpost.machine.conversation import Conversation
+from toolpost.machine.access import Access, Principal
+from toolpost.machine.calls.record import Call, call_of
+from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.limits import Limits
-from toolpost.machine.people import Access, Principal
 from toolpost.machine.state import RunStatus
 from toolpost.runtime import config
-from toolpost.runtime.config import AgentConfig, checked_limits, checked_principal
+from toolpost.runtime.config import AgentConfig, validate_limits, validate_principal
 from toolpost.runtime.engine import Engine
-from toolpost.runtime.notices import Receiver, Webhook
-from toolpost.runtime.output import Output
+from toolpost.runtime.new_runs import CallOptions, Prompt, RunOptions, new_call, new_run
+from toolpost.runtime.notifications.receivers import Receiver, Webhook
 from toolpost.runtime.results import Delta, OutputT, Run
-from toolpost.runtime.starting import CallOptions, Prompt, RunOptions, new_call, new_run
-from toolpost.runtime.sync import blocking, iterating
+from toolpost.runtime.sync import make_blocking, make_iterator
+from toolpost.runtime.typed_output import Output
 from toolpost.system.threads import resolve
-from toolpost.tools.quota import Quota, checked_quotas
+from toolpost.tools.quota import Quota, validate_quotas
 from toolpost.tools.tool import Tool
 
 
 class Agent(Generic[OutputT]):
-    """Every method is async. `agent.sync` has the same ones, blocking."""
+    """A model, the tools that it may call, and the journal that makes those calls safe.
+
+    Each call is validated, checked against scopes, hooks and quotas, put to a person if it is
+    risky, and journaled before it runs. A run can be resumed by any process with the same agent.
+
+    Every method is async, and `agent.sync` has the same ones in blocking form. Where a method takes
+    `by`, that is a `Principal`, or a name with no scopes. A decision gives the call's run, not yet
+    advanced: it goes on at the next `resume`, or at once under a server or a worker.
+    """
 
     def __init__(
         self,
@@ -53,31 +62,68 @@ class Agent(Generic[OutputT]):
         after_failure: Literal["continue", "skip"] = "continue",
         notify: Iterable[Receiver | Webhook] = (),
     ) -> None:
+        """
+        Args:
+            model: A `Model`, a preset such as "deepseek/deepseek-v4-pro", or a list of those to
+                fall back through. With None, the agent only guards calls that come from elsewhere.
+            tools: What `@tool`, `mcp.connect`, `openapi.load` and `sql.query` make.
+            name: Only an agent of the same name resumes a run, so give each that shares a store
+                its own.
+            instructions: The system prompt: text, or a function of the principal and the deps.
+            limits: The bounds of one run.
+            store: A file's path, a postgresql:// URL or ":memory:". By default $TOOLPOST_STORE,
+                or else `.toolpost/` in the application's project.
+            deps: What tools and hooks get as `ctx.deps`. It is never stored.
+            deps_factory: A function of a `Principal` that gives their deps, or a context manager.
+            secrets: Values that are masked in everything sent, stored or logged.
+            output: A type that the answer must fit. `Run.output` is then an instance of it.
+            budgets: Caps on what the model and the tools may cost, across runs.
+            after_failure: With "skip", a write that does not succeed skips its reply's later ones.
+            notify: Functions of one `Notice`, and `Webhook`s.
+        """
         made = AgentConfig(
             name=name,
-            models=config.checked_models(model),
-            tools=config.checked_tools(tools),
+            models=config.validate_models(model),
+            tools=config.validate_tools(tools),
             instructions=instructions or "",
-            limits=checked_limits(limits) or Limits(),
+            limits=validate_limits(limits) or Limits(),
             deps=deps,
             deps_factory=deps_factory,
-            secrets=config.checked_secrets(secrets),
+            secrets=config.validate_secrets(secrets),
             output=None if output in (None, str) else Output(output),
-            budgets=checked_quotas(budgets, "budgets"),
+            budgets=validate_quotas(budgets, "budgets"),
             after_failure=after_failure,
-            notify=config.checked_receivers(notify),
+            notify=config.validate_receivers(notify),
         )
         self.name = name
         self._engine = Engine(open_store(store), made)
 
     @cached_property
     def sync(self) -> "Sync[OutputT]":
+        """The same methods, blocking. They work from any thread, and inside Jupyter."""
         return Sync(self)
 
     # Advancing
 
     async def run(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Run[OutputT]:
-        """Start a run, and advance it until it ends or needs someone."""
+        """Start a run, and advance it until it ends or needs someone.
+
+        Args:
+            prompt: Text, an `Image`, a `File`, or a list of those.
+
+        Keyword Args:
+            principal (Principal): Whom the run acts for. By default someone with no scopes.
+            conversation (str): Your own name for a conversation. The run follows its latest turn.
+            after (Run | str): The turn to follow, of the same principal. It must not be running,
+                and outside a named conversation it must not be waiting or in doubt either.
+            history (list): Earlier messages that were kept elsewhere.
+            key (str): Makes starting idempotent: the same key gives the same run.
+            tools (list): Names or tools, to narrow the agent's.
+            tool_choice (str): "auto", "none", "required" or a tool's name.
+            instructions (str): In place of the agent's, for this run.
+            limits (Limits): In place of the agent's, for this run.
+            deps (Any): In place of the agent's. Only `resume(deps=...)` can then advance the run.
+        """
         new = new_run(self._engine.config, prompt, options)
         return self._view(await self._engine.start(new, options.get("deps")))
 
@@ -96,7 +142,11 @@ class Agent(Generic[OutputT]):
         limits: Limits | None = None,
         deps: Any = None,
     ) -> Run[OutputT]:
-        """Advance a run from where it is. A finished run comes back unchanged."""
+        """Advance a run from where it is. One that is done or cancelled comes back unchanged.
+
+        A failed run goes on, and so does a stopped one that is given `limits` or has room in its
+        budget again. With `principal`, the run must be theirs, and takes their current scopes.
+        """
         return self._view(await self._resuming(run_id, principal, limits, deps)())
 
     def stream_resume(
@@ -107,6 +157,7 @@ class Agent(Generic[OutputT]):
         limits: Limits | None = None,
         deps: Any = None,
     ) -> AsyncGenerator[Delta | Run[OutputT], None]:
+        """As `resume`, giving each `Delta` as it happens, and last the `Run`."""
         return self._stream(self._resuming(run_id, principal, limits, deps))
 
     async def call(
@@ -132,7 +183,7 @@ class Agent(Generic[OutputT]):
             return replace(view, note=views.reason_of(advanced))
         return view
 
-    # Deciding. The run goes on when it is next resumed, or at once under a worker or a server.
+    # Deciding
 
     async def approve(
         self,
@@ -193,14 +244,15 @@ class Agent(Generic[OutputT]):
 
     async def erase(self, principal: Principal) -> int:
         """Remove all that a person typed and was told from the store. Gives their count of runs."""
-        if checked_principal(principal) is None:
+        if validate_principal(principal) is None:
             raise UsageError("erase needs the Principal whose words are to be removed.")
         return await self._engine.erase(principal)
 
     # Reading
 
     async def get(self, run_id: str, principal: Principal | None = None) -> Run[OutputT]:
-        return self._view(await self._engine.read(events.find_run, _access_of(principal), run_id))
+        """A run as it is now. With `principal`, anyone else's raises NotFoundError."""
+        return self._view(await self._engine.read(find_run, _access_of(principal), run_id))
 
     async def runs(
         self,
@@ -211,7 +263,10 @@ class Agent(Generic[OutputT]):
         limit: int | None = None,
         before: "Run[Any] | str | datetime | None" = None,
     ) -> list[Run[OutputT]]:
-        """Newest first. For the next page, pass the last run of this one as `before`."""
+        """This agent's runs, newest first. A `timedelta` is an age.
+
+        For the next page, pass the last run of this one as `before`.
+        """
         if status not in (None, *get_args(RunStatus)):
             raise UsageError(f"status must be one of {', '.join(get_args(RunStatus))}.")
         if limit is not None and not (type(limit) is int and limit > 0):
@@ -223,35 +278,35 @@ class Agent(Generic[OutputT]):
         else:
             filters["until"] = _moment(before)
 
-        def read(transaction: Transaction) -> list[Conversation]:
+        def read(transaction: Transaction) -> list[LoadedRun]:
             rows = listings.runs(transaction, access, **filters)
-            return list(events.load_each(transaction, [row["id"] for row in rows]))
+            return list(load_each(transaction, [row["id"] for row in rows]))
 
         return [self._view(each) for each in await self._engine.read(read)]
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, tools={list(self._engine.config.tools)})"
 
-    def _view(self, conversation: Conversation) -> Run[OutputT]:
+    def _view(self, loaded: LoadedRun) -> Run[OutputT]:
         output = self._engine.config.output
-        return Run(conversation, self._engine.all_turns_before, output.parse if output else None)
+        return Run(loaded, self._engine.all_turns_before, output.parse if output else None)
 
     def _resuming(
         self, run_id: str, principal: Principal | None, limits: Limits | None, deps: Any
-    ) -> Callable[..., Coroutine[Any, Any, Conversation]]:
+    ) -> Callable[..., Coroutine[Any, Any, LoadedRun]]:
         if not isinstance(run_id, str):
             raise UsageError("Pass the run's id, such as run.id.")
-        access, limits = _access_of(principal), checked_limits(limits)
+        access, limits = _access_of(principal), validate_limits(limits)
         return partial(self._engine.resume, access, run_id, principal, limits, deps)
 
     async def _stream(
-        self, advance: Callable[..., Coroutine[Any, Any, Conversation]]
+        self, advance: Callable[..., Coroutine[Any, Any, LoadedRun]]
     ) -> AsyncGenerator[Delta | Run[OutputT], None]:
         loop = asyncio.get_running_loop()
         deltas: deque[Delta] = deque()
         woken: asyncio.Future[None] = loop.create_future()
 
-        def watch(_: Conversation, delta: Delta) -> None:
+        def watch(_: LoadedRun, delta: Delta) -> None:
             deltas.append(delta)
             resolve(woken, None)
 
@@ -275,20 +330,20 @@ class Sync(Generic[OutputT]):
     """An agent's methods, blocking. They work from any thread, and inside Jupyter."""
 
     def __init__(self, agent: Agent[OutputT]) -> None:
-        self.run = blocking(agent.run)
-        self.stream = iterating(agent.stream)
-        self.resume = blocking(agent.resume)
-        self.stream_resume = iterating(agent.stream_resume)
-        self.call = blocking(agent.call)
-        self.approve = blocking(agent.approve)
-        self.deny = blocking(agent.deny)
-        self.settle = blocking(agent.settle)
-        self.complete = blocking(agent.complete)
-        self.release = blocking(agent.release)
-        self.cancel = blocking(agent.cancel)
-        self.erase = blocking(agent.erase)
-        self.get = blocking(agent.get)
-        self.runs = blocking(agent.runs)
+        self.run = make_blocking(agent.run)
+        self.stream = make_iterator(agent.stream)
+        self.resume = make_blocking(agent.resume)
+        self.stream_resume = make_iterator(agent.stream_resume)
+        self.call = make_blocking(agent.call)
+        self.approve = make_blocking(agent.approve)
+        self.deny = make_blocking(agent.deny)
+        self.settle = make_blocking(agent.settle)
+        self.complete = make_blocking(agent.complete)
+        self.release = make_blocking(agent.release)
+        self.cancel = make_blocking(agent.cancel)
+        self.erase = make_blocking(agent.erase)
+        self.get = make_blocking(agent.get)
+        self.runs = make_blocking(agent.runs)
 
 
 def engine_of(agent: Agent[Any]) -> Engine:
@@ -302,7 +357,7 @@ def move_to_store(agent: Agent[Any], location: Location) -> None:
 
 
 def _access_of(principal: Principal | None) -> Access:
-    return Access.of_owner(checked_principal(principal))
+    return Access.of_owner(validate_principal(principal))
 
 
 def _moment(given: datetime | timedelta | None) -> float | None:

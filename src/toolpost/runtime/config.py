@@ -12,11 +12,11 @@ from toolpost.basics.errors import UsageError
 from toolpost.basics.messages import NO_USAGE, ToolSpec
 from toolpost.basics.redact import Masker
 from toolpost.client.model import Model, cost_of
+from toolpost.machine.access import Principal, names
 from toolpost.machine.limits import Limits
-from toolpost.machine.offers import Offer, Toolset
-from toolpost.machine.people import Principal, names
-from toolpost.runtime.notices import Receiver, Webhook
-from toolpost.runtime.output import Output
+from toolpost.machine.toolset import OfferedTool, Toolset
+from toolpost.runtime.notifications.receivers import Receiver, Webhook
+from toolpost.runtime.typed_output import Output
 from toolpost.tools.quota import Quota
 from toolpost.tools.tool import Tool
 
@@ -142,9 +142,9 @@ def _names_of(tools: Iterable[Tool | str]) -> frozenset[str]:
     return names([tool.name if isinstance(tool, Tool) else tool for tool in listed], "tools")
 
 
-def _offer(tool: Tool, mask: Masker) -> Offer:
+def _offer(tool: Tool, mask: Masker) -> OfferedTool:
     policy = tool.policy
-    return Offer(
+    return OfferedTool(
         ToolSpec(tool.name, mask.known(tool.description), mask.deep(tool.schema)),
         tool.effect,
         asks=policy.may_ask,
@@ -158,7 +158,7 @@ def _offer(tool: Tool, mask: Masker) -> Offer:
 # Checking what callers pass
 
 
-def checked_models(given: Model | str | Sequence[Model | str] | None) -> list[Model]:
+def validate_models(given: Model | str | Sequence[Model | str] | None) -> list[Model]:
     if given is None:
         return []
     listed = [given] if isinstance(given, Model | str) else list(given)
@@ -167,7 +167,7 @@ def checked_models(given: Model | str | Sequence[Model | str] | None) -> list[Mo
     return [each if isinstance(each, Model) else Model(each) for each in listed]
 
 
-def checked_tools(tools: Iterable[Tool]) -> dict[str, Tool]:
+def validate_tools(tools: Iterable[Tool]) -> dict[str, Tool]:
     found: dict[str, Tool] = {}
     for tool in tools:
         if not isinstance(tool, Tool):
@@ -193,28 +193,28 @@ def checked_tools(tools: Iterable[Tool]) -> dict[str, Tool]:
     return found
 
 
-def checked_secrets(given: Iterable[str | None]) -> set[str]:
+def validate_secrets(given: Iterable[str | None]) -> set[str]:
     secrets = [given] if isinstance(given, str) else list(given)
     if not all(isinstance(secret, str | None) for secret in secrets):
         raise UsageError("secrets must be the secret values themselves, as strings.")
     return set(filter(None, secrets))
 
 
-def checked_receivers(given: Any) -> list[Receiver | Webhook]:
+def validate_receivers(given: Any) -> list[Receiver | Webhook]:
     receivers = list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(each, Webhook) or callable(each) for each in filter(None, receivers)):
         raise UsageError("notify must be a list of Webhooks, and of functions of one Notice.")
     return list(filter(None, receivers))
 
 
-def checked_limits(value: object) -> Limits | None:
+def validate_limits(value: object) -> Limits | None:
     if value is None or isinstance(value, Limits):
         return value
     kind = type(value).__name__
     raise UsageError(f"limits must be a Limits, such as Limits(rounds=20), not a {kind}.")
 
 
-def checked_principal(value: object) -> Principal | None:
+def validate_principal(value: object) -> Principal | None:
     if value is None or isinstance(value, Principal):
         return value
     kind = type(value).__name__

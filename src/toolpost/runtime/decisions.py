@@ -1,4 +1,4 @@
-"""Approving, denying, settling and their like. machine/commands.py has the rules."""
+"""Approving, denying, settling and their like. machine/calls/commands.py has the rules."""
 
 import dataclasses
 import logging
@@ -6,28 +6,31 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import mend
+from toolpost.basics.json_text import fix_surrogates
 from toolpost.basics.redact import Masker
-from toolpost.journal import claims, events, leases
-from toolpost.journal.database import Database, Transaction
-from toolpost.journal.draft import Draft, append
-from toolpost.machine import commands, resuming
+from toolpost.journal.claims import repeats
+from toolpost.journal.database.base import Database, Transaction
+from toolpost.journal.runs import leases
+from toolpost.journal.runs.append import EventBuffer, append
+from toolpost.journal.runs.read import find_call, find_run
 from toolpost.machine import events as ev
-from toolpost.machine.admission import Moment
-from toolpost.machine.calls import CallState, run_of
-from toolpost.machine.conversation import Conversation
+from toolpost.machine import resume
+from toolpost.machine.access import Access, Principal
+from toolpost.machine.calls import commands
+from toolpost.machine.calls.admission import Moment
+from toolpost.machine.calls.transitions import CallState, run_of
+from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.limits import Limits
-from toolpost.machine.people import Access, Principal
-from toolpost.machine.state import State
+from toolpost.machine.state import RunState
 from toolpost.runtime import liveness
 
 if TYPE_CHECKING:
+    from toolpost.runtime.call_check import CallCheck
     from toolpost.runtime.config import AgentConfig
-    from toolpost.runtime.facts import Inspection
 
 MAX_REASON_LENGTH = 2000
 
-Command = Callable[[Transaction, State, CallState], list[ev.Event]]
+Command = Callable[[Transaction, RunState, CallState], list[ev.Event]]
 
 logger = logging.getLogger("toolpost")
 
@@ -35,8 +38,8 @@ logger = logging.getLogger("toolpost")
 class _TrialOverError(Exception):
     """Rolls back an edit that was only being tried."""
 
-    def __init__(self, conversation: Conversation) -> None:
-        self.conversation = conversation
+    def __init__(self, loaded: LoadedRun) -> None:
+        self.loaded = loaded
 
 
 class Decisions:
@@ -56,16 +59,16 @@ class Decisions:
         call_id: str,
         arguments: Mapping[str, Any] | None = None,
         version: int | None = None,
-    ) -> Conversation:
-        conversation, seen = await self._find(access, call_id)
-        if await self.review(conversation, seen):
-            shown, (conversation, seen) = seen, await self._find(access, call_id)
-            commands.check_unchanged_by_review(conversation.run, shown, seen, access)
-        if arguments is not None and (edited := self._with_changes(conversation, seen, arguments)):
+    ) -> LoadedRun:
+        loaded, seen = await self._find(access, call_id)
+        if await self.review(loaded, seen):
+            shown, (loaded, seen) = seen, await self._find(access, call_id)
+            commands.check_unchanged_by_review(loaded.run, shown, seen, access)
+        if arguments is not None and (edited := self._with_changes(loaded, seen, arguments)):
             commands.check_version(seen, version)
-            return await self._edit(access, conversation, seen, *edited)
+            return await self._edit(access, loaded, seen, *edited)
 
-        def approve(transaction: Transaction, state: State, call: CallState) -> list[ev.Event]:
+        def approve(transaction: Transaction, state: RunState, call: CallState) -> list[ev.Event]:
             approval = commands.approve(state, call, access, transaction.now())
             if approval:
                 commands.check_version(call, seen.version if version is None else version)
@@ -75,23 +78,23 @@ class Decisions:
 
     async def try_edit(
         self, access: Access, call_id: str, arguments: Mapping[str, Any]
-    ) -> Conversation:
+    ) -> LoadedRun:
         """The run as it would be after `approve` with these arguments. Nothing is stored."""
-        conversation, seen = await self._find(access, call_id)
-        edited = self._with_changes(conversation, seen, arguments)
+        loaded, seen = await self._find(access, call_id)
+        edited = self._with_changes(loaded, seen, arguments)
         if edited is None:
             raise UsageError("That changes no value.")
         try:
-            return await self._edit(access, conversation, seen, *edited, is_trial=True)
+            return await self._edit(access, loaded, seen, *edited, is_trial=True)
         except _TrialOverError as trial:
-            return trial.conversation
+            return trial.loaded
 
     async def deny(
         self, access: Access, call_id: str, reason: str | None = None, version: int | None = None
-    ) -> Conversation:
+    ) -> LoadedRun:
         words = self._reason(reason)
 
-        def deny(transaction: Transaction, state: State, call: CallState) -> list[ev.Event]:
+        def deny(transaction: Transaction, state: RunState, call: CallState) -> list[ev.Event]:
             denial = commands.deny(state, call, access, words, transaction.now())
             if denial:
                 commands.check_version(call, version)
@@ -106,16 +109,16 @@ class Decisions:
         happened: bool,
         result: Any = None,
         version: int | None = None,
-    ) -> Conversation:
+    ) -> LoadedRun:
         if not isinstance(happened, bool):
             raise UsageError("happened must be True or False.")
-        conversation, seen = await self._find(access, call_id)
-        text = self._result(conversation, seen, result)
-        is_news = commands.settle(conversation.run, seen, access, happened, text, "over")
+        loaded, seen = await self._find(access, call_id)
+        text = self._result(loaded, seen, result)
+        is_news = commands.settle(loaded.run, seen, access, happened, text, "over")
         if is_news and not happened and await liveness.of(self._database, call_id) == "silent":
             await liveness.watched(self._database, call_id)
 
-        def settle(transaction: Transaction, state: State, call: CallState) -> list[ev.Event]:
+        def settle(transaction: Transaction, state: RunState, call: CallState) -> list[ev.Event]:
             alive = leases.liveness(transaction, call_id)
             settlement = commands.settle(state, call, access, happened, text, alive)
             commands.check_version(call, version)
@@ -132,34 +135,32 @@ class Decisions:
         error: str | None = None,
         *,
         is_tools_own: bool = True,
-    ) -> Conversation:
+    ) -> LoadedRun:
         """A result that is the tool's own must fit its type. A person's words need not."""
         if error is not None and result is not None:
             raise UsageError("Pass result or error, not both.")
         if error is not None and not (isinstance(error, str) and error.strip()):
             raise UsageError("error must be text that tells the model why nothing happened.")
-        conversation, seen = await self._find(access, call_id)
+        loaded, seen = await self._find(access, call_id)
         if error is None:
-            text = self._result(conversation, seen, result, is_tools_own)
+            text = self._result(loaded, seen, result, is_tools_own)
         else:
-            text = self._mask()(mend(error))
+            text = self._mask()(fix_surrogates(error))
 
-        def complete(_: Transaction, state: State, call: CallState) -> list[ev.Event]:
+        def complete(_: Transaction, state: RunState, call: CallState) -> list[ev.Event]:
             return commands.complete(state, call, access, error is None, text or "Done.")
 
         return await self._decide(access, call_id, complete, "completed")
 
-    async def release(
-        self, access: Access, call_id: str, reason: str | None = None
-    ) -> Conversation:
+    async def release(self, access: Access, call_id: str, reason: str | None = None) -> LoadedRun:
         words = self._reason(reason)
 
-        def release(_: Transaction, state: State, call: CallState) -> list[ev.Event]:
+        def release(_: Transaction, state: RunState, call: CallState) -> list[ev.Event]:
             return commands.release(state, call, access, words)
 
         return await self._decide(access, call_id, release, "released")
 
-    async def cancel(self, access: Access, run_id: str) -> Conversation:
+    async def cancel(self, access: Access, run_id: str) -> LoadedRun:
         by = access.person.id if access.person else None
         return await self._amend(access, run_id, lambda state: commands.cancel(state, by))
 
@@ -169,19 +170,19 @@ class Decisions:
         run_id: str,
         limits: Limits | None = None,
         principal: Principal | None = None,
-    ) -> Conversation:
+    ) -> LoadedRun:
         """Make a failed or stopped run due again, for a worker to advance."""
         return await self._amend(
-            access, run_id, lambda state: resuming.reopened(state, limits, principal)
+            access, run_id, lambda state: resume.reopened(state, limits, principal)
         )
 
-    async def review(self, conversation: Conversation, call: CallState) -> bool:
+    async def review(self, loaded: LoadedRun, call: CallState) -> bool:
         """Whether a deploy has changed what a held call needs, or left it unable to run."""
         if self._config is None:
             return False
-        from toolpost.runtime.review import review
+        from toolpost.runtime.deploy_review import review
 
-        has_changed = await review(self._config, self._database, conversation, call)
+        has_changed = await review(self._config, self._database, loaded, call)
         if has_changed:
             self._changed()
         return has_changed
@@ -189,25 +190,25 @@ class Decisions:
     # Edits
 
     def _with_changes(
-        self, conversation: Conversation, call: CallState, arguments: Mapping[str, Any]
+        self, loaded: LoadedRun, call: CallState, arguments: Mapping[str, Any]
     ) -> tuple[str, list[str]] | None:
-        from toolpost.runtime.editing import with_changes
+        from toolpost.runtime.edits import with_changes
 
-        return with_changes(conversation.run, call, arguments)
+        return with_changes(loaded.run, call, arguments)
 
     async def _edit(
         self,
         access: Access,
-        seen: Conversation,
+        seen: LoadedRun,
         shown: CallState,
         text: str,
         names: list[str],
         is_trial: bool = False,
-    ) -> Conversation:
+    ) -> LoadedRun:
         """The new values go the whole way, and the editor's approval is the first of them."""
-        from toolpost.runtime.editing import check_edited_call
-        from toolpost.runtime.review import loaded_at
-        from toolpost.runtime.starting import check_no_secret
+        from toolpost.runtime.deploy_review import loaded_at
+        from toolpost.runtime.edits import check_edited_call
+        from toolpost.runtime.new_runs import check_no_secret
 
         commands.check_edit(seen.run, shown, access, names, self._database.now())
         if self._config is None:
@@ -218,59 +219,55 @@ class Decisions:
 
         deployed = loaded_at(self._config, self._database)
 
-        def edit(transaction: Transaction) -> Conversation:
-            claims.lock(transaction, seen.run, check.facts)
+        def edit(transaction: Transaction) -> LoadedRun:
+            repeats.lock_claims(transaction, seen.run, check.facts)
             leases.lock(transaction, seen.run.id)
-            conversation, call = events.find_call(transaction, access, shown.id)
-            commands.check_edit(conversation.run, call, access, names, transaction.now())
+            loaded, call = find_call(transaction, access, shown.id)
+            commands.check_edit(loaded.run, call, access, names, transaction.now())
             commands.check_version(call, shown.version)
             moment = Moment(transaction.now(), deployed=deployed)
             _store_edit(
-                transaction, Draft(conversation), check.of(conversation, call), access, text, moment
+                transaction, EventBuffer(loaded), check.of(loaded, call), access, text, moment
             )
             if is_trial:
-                raise _TrialOverError(conversation)
-            return conversation
+                raise _TrialOverError(loaded)
+            return loaded
 
         return self._made(access, shown.id, "edited", await self._database.write(edit))
 
     # Storing
 
-    async def _find(self, access: Access, call_id: str) -> tuple[Conversation, CallState]:
+    async def _find(self, access: Access, call_id: str) -> tuple[LoadedRun, CallState]:
         _check_call_id(call_id)
-        return await self._database.read(lambda t: events.find_call(t, access, call_id))
+        return await self._database.read(lambda t: find_call(t, access, call_id))
 
-    async def _decide(
-        self, access: Access, call_id: str, command: Command, what: str
-    ) -> Conversation:
+    async def _decide(self, access: Access, call_id: str, command: Command, what: str) -> LoadedRun:
         _check_call_id(call_id)
 
-        def decide(transaction: Transaction) -> Conversation:
+        def decide(transaction: Transaction) -> LoadedRun:
             leases.lock(transaction, run_of(call_id))
-            conversation, call = events.find_call(transaction, access, call_id)
-            decided = command(transaction, conversation.run, call)
-            return append(transaction, conversation, lambda _: decided)
+            loaded, call = find_call(transaction, access, call_id)
+            decided = command(transaction, loaded.run, call)
+            return append(transaction, loaded, lambda _: decided)
 
         return self._made(access, call_id, what, await self._database.write(decide))
 
     async def _amend(
-        self, access: Access, run_id: str, change: Callable[[State], list[ev.Event]]
-    ) -> Conversation:
-        def amend(transaction: Transaction) -> Conversation:
+        self, access: Access, run_id: str, change: Callable[[RunState], list[ev.Event]]
+    ) -> LoadedRun:
+        def amend(transaction: Transaction) -> LoadedRun:
             leases.lock(transaction, run_id)
-            conversation = events.find_run(transaction, access, run_id)
-            return append(transaction, conversation, change)
+            loaded = find_run(transaction, access, run_id)
+            return append(transaction, loaded, change)
 
-        conversation = await self._database.write(amend)
+        loaded = await self._database.write(amend)
         self._changed()
-        return conversation
+        return loaded
 
-    def _made(
-        self, access: Access, call_id: str, what: str, conversation: Conversation
-    ) -> Conversation:
+    def _made(self, access: Access, call_id: str, what: str, loaded: LoadedRun) -> LoadedRun:
         logger.info("%s: %s by %s", call_id, what, access.person and access.person.id)
         self._changed()
-        return conversation
+        return loaded
 
     # What people pass
 
@@ -280,13 +277,13 @@ class Decisions:
     def _reason(self, reason: str | None) -> str:
         if not isinstance(reason, str | None) or len(reason or "") > MAX_REASON_LENGTH:
             raise UsageError(f"A reason is text of at most {MAX_REASON_LENGTH} characters.")
-        return self._mask()(mend(reason or ""))
+        return self._mask()(fix_surrogates(reason or ""))
 
     def _result(
-        self, conversation: Conversation, call: CallState, value: Any, is_tools_own: bool = False
+        self, loaded: LoadedRun, call: CallState, value: Any, is_tools_own: bool = False
     ) -> str:
         """A deferred result passes the tool's filter of fields, as its direct result would."""
-        from toolpost.tools.results import render
+        from toolpost.tools.results.render import render
 
         if value is None:
             return ""
@@ -295,7 +292,7 @@ class Decisions:
         )
         returns = tool.signature.returns if tool else None
         reveal = tool.policy.reveal if tool else frozenset()
-        limit = conversation.run.limits.result_bytes
+        limit = loaded.run.limits.result_bytes
         try:
             return render(value, returns, limit=limit, mask=self._mask(), reveal=reveal)[0]
         except (ValueError, TypeError, RecursionError):
@@ -313,15 +310,15 @@ def _check_call_id(call_id: object) -> None:
 
 def _store_edit(
     transaction: Transaction,
-    draft: Draft,
-    check: "Inspection",
+    buffer: EventBuffer,
+    check: "CallCheck",
     access: Access,
     text: str,
     moment: Moment,
 ) -> None:
     call, now = check.call, moment.now
-    draft.record(commands.edit(call, access, text), now)
-    found = claims.read(transaction, draft.conversation, call, check.facts, now)
-    draft.record(commands.after_edit(call, check.verdict(found, moment)), now)
-    draft.record(commands.editors_approval(draft.state, call, access, now), now)
-    draft.flush(transaction)
+    buffer.record(commands.edit(call, access, text), now)
+    found = repeats.read_claims(transaction, buffer.loaded, call, check.facts, now)
+    buffer.record(commands.after_edit(call, check.verdict(found, moment)), now)
+    buffer.record(commands.editors_approval(buffer.state, call, access, now), now)
+    buffer.flush(transaction)

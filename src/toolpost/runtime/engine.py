@@ -13,31 +13,34 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from toolpost.basics.errors import StoreError, UsageError
-from toolpost.journal import events, leases, listings, opening, rosters
-from toolpost.journal.database import Transaction
-from toolpost.journal.draft import LeaseLostError
-from toolpost.journal.opening import NewRun
+from toolpost.journal.claims import tool_history
+from toolpost.journal.database.base import Transaction
+from toolpost.journal.reports import listings
+from toolpost.journal.runs import leases
+from toolpost.journal.runs.append import LeaseLostError
+from toolpost.journal.runs.create import FIRST_EPOCH, NewRun, create_run
+from toolpost.journal.runs.read import find_run
 from toolpost.journal.store import Store
-from toolpost.machine import deploys, resuming
-from toolpost.machine.conversation import Conversation
+from toolpost.machine import deploys, resume
+from toolpost.machine.access import Access, Principal
+from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.limits import Limits
-from toolpost.machine.people import Access, Principal
-from toolpost.machine.state import State
-from toolpost.runtime import trace
-from toolpost.runtime.advance import Advance, Watcher
-from toolpost.runtime.application import Application
+from toolpost.machine.state import RunState
+from toolpost.runtime import tracing
 from toolpost.runtime.config import AgentConfig
-from toolpost.runtime.courier import Courier
+from toolpost.runtime.dependencies import Dependencies
+from toolpost.runtime.deploy_review import loaded_at, review_call
 from toolpost.runtime.driver import drive
-from toolpost.runtime.records import Records
-from toolpost.runtime.review import loaded_at, review_call
-from toolpost.runtime.waiting import Waiter
+from toolpost.runtime.interrupts import Waiter
+from toolpost.runtime.notifications.dispatcher import NoticeDispatcher
+from toolpost.runtime.run_context import RunContext, Watcher
+from toolpost.runtime.store_client import StoreClient
 
 REVIEW_SECONDS = 15.0  # older processes go on asking for as long as a deploy lasts
 
 _LEASE_POLL_SECONDS = 0.1
 
-_drivers: set[asyncio.Task[Conversation]] = set()  # the loop holds tasks only weakly
+_drivers: set[asyncio.Task[LoadedRun]] = set()  # the loop holds tasks only weakly
 
 
 class UnavailableError(UsageError):
@@ -47,15 +50,15 @@ class UnavailableError(UsageError):
 class _HeldError(UnavailableError):
     """Another driver has the run, or has taken it over."""
 
-    def __init__(self, conversation: Conversation) -> None:
-        super().__init__(f"Another driver holds {conversation.run.id}.")
-        self.conversation = conversation
+    def __init__(self, loaded: LoadedRun) -> None:
+        super().__init__(f"Another driver holds {loaded.run.id}.")
+        self.loaded = loaded
 
 
 class _Caller(NamedTuple):
     """Whoever a run is being advanced for."""
 
-    app: Application
+    dependencies: Dependencies
     watchers: Sequence[Watcher]
 
 
@@ -67,16 +70,16 @@ class _Resume(NamedTuple):
     by_worker: bool = False  # which takes only what is due, and needs every tool of the run
 
 
-class Engine(Records):
-    """`Records`, for an agent that can also advance runs."""
+class Engine(StoreClient):
+    """A `StoreClient` for an agent that can also advance runs."""
 
     def __init__(self, store: Store, config: AgentConfig) -> None:
         super().__init__(store, config)
         self.config = config
-        self.courier = Courier(store.database, config)
+        self.dispatcher = NoticeDispatcher(store.database, config)
         self.watchers: list[Watcher] = []  # of every run that this process advances
         self.rest_watchers: list[Callable[[str], None]] = []  # told of each run that it lets go
-        self.listeners.append(self.courier.wake)
+        self.listeners.append(self.dispatcher.wake)
         self._has_registered = False
 
     async def start(
@@ -85,19 +88,19 @@ class Engine(Records):
         deps: Any = None,
         watcher: Watcher | None = None,
         most_unfinished: int | None = None,
-    ) -> Conversation:
+    ) -> LoadedRun:
         """Store a run and advance it. A key that was used before advances its own run."""
         await self.config.check_priced(new.opened.limits)
         caller = self._caller(deps, watcher)
         return await _in_own_task(caller, self._start(new, caller, most_unfinished))
 
-    async def submit(self, new: NewRun, most_unfinished: int | None = None) -> Conversation:
+    async def submit(self, new: NewRun, most_unfinished: int | None = None) -> LoadedRun:
         """Store a run, for a worker to advance."""
         await self.config.check_priced(new.opened.limits)
         create = partial(self._create, new, False, most_unfinished)
-        conversation = await self.database.write(create)
+        loaded = await self.database.write(create)
         self.changed()
-        return conversation
+        return loaded
 
     async def resume(
         self,
@@ -107,11 +110,11 @@ class Engine(Records):
         limits: Limits | None = None,
         deps: Any = None,
         watcher: Watcher | None = None,
-    ) -> Conversation:
+    ) -> LoadedRun:
         """Advance a run, after waiting for any other driver. `principal` brings current scopes."""
         await self.config.check_priced(limits)
-        resume, caller = _Resume(access, run_id, principal, limits), self._caller(deps, watcher)
-        return await _in_own_task(caller, self._resume_and_review(resume, caller))
+        request, caller = _Resume(access, run_id, principal, limits), self._caller(deps, watcher)
+        return await _in_own_task(caller, self._resume_and_review(request, caller))
 
     async def keep_reviewing(self) -> None:
         """For a server or a worker: bring the calls that older processes asked about up to date."""
@@ -128,142 +131,140 @@ class Engine(Records):
                     self.changed()
             await asyncio.sleep(REVIEW_SECONDS)
 
-    async def advance_due(self, run_id: str) -> Conversation:
+    async def advance_due(self, run_id: str) -> LoadedRun:
         """For workers, which take only what is due. Raises UnavailableError, and never waits."""
-        resume, caller = (
+        request, caller = (
             _Resume(Access.of_whole_store(), run_id, by_worker=True),
             self._caller(None, None),
         )
-        return await _in_own_task(caller, self._resume(resume, caller))
+        return await _in_own_task(caller, self._resume(request, caller))
 
     def _create(
         self, new: NewRun, held: bool, most_unfinished: int | None, transaction: Transaction
-    ) -> Conversation:
+    ) -> LoadedRun:
         if not self._has_registered:
-            rosters.register(transaction, self.config.name, self.config.roster)
+            tool_history.register(transaction, self.config.name, self.config.roster)
             self._has_registered = True
         opened = structs.replace(new.opened, deployed=loaded_at(self.config, self.database))
-        return opening.create(transaction, replace(new, opened=opened), held, most_unfinished)
+        return create_run(transaction, replace(new, opened=opened), held, most_unfinished)
 
     def _caller(self, deps: Any, watcher: Watcher | None) -> _Caller:
         watchers = [*self.watchers, watcher] if watcher else self.watchers
-        return _Caller(Application(self.config, Waiter(), deps), watchers)
+        return _Caller(Dependencies(self.config, Waiter(), deps), watchers)
 
-    async def _start(
-        self, new: NewRun, caller: _Caller, most_unfinished: int | None
-    ) -> Conversation:
-        with trace.run(new.id, self.config.name) as span, suppress(_HeldError):
+    async def _start(self, new: NewRun, caller: _Caller, most_unfinished: int | None) -> LoadedRun:
+        with tracing.run(new.id, self.config.name) as span, suppress(_HeldError):
             if span:
                 new = replace(new, opened=structs.replace(new.opened, trace=span.id()))
             create = partial(self._create, new, True, most_unfinished)
-            conversation = await self.database.write(create, durable=False)
-            if conversation.run.id == new.id:
-                advance = self._advance(caller, conversation, opening.FIRST_EPOCH)
-                return await self._drive(advance, span)
+            loaded = await self.database.write(create, durable=False)
+            if loaded.run.id == new.id:
+                run_context = self._advance(caller, loaded, FIRST_EPOCH)
+                return await self._drive(run_context, span)
         opened = new.opened
         principal = Principal(opened.principal, opened.scopes, opened.tenant, opened.attributes)
-        resume = _Resume(Access.of_whole_store(), conversation.run.id, principal)
-        return await self._resume_and_review(resume, caller)
+        request = _Resume(Access.of_whole_store(), loaded.run.id, principal)
+        return await self._resume_and_review(request, caller)
 
-    async def _resume_and_review(self, resume: _Resume, caller: _Caller) -> Conversation:
+    async def _resume_and_review(self, request: _Resume, caller: _Caller) -> LoadedRun:
         """What still waits afterwards is judged by today's tools, which may let the run go on."""
-        conversation = await self._resume_when_free(resume, caller)
-        waiting = [call for call in conversation.run.batch if call.status == "waiting"]
-        if any([await self.decisions.review(conversation, call) for call in waiting]):
-            return await self._resume_when_free(resume, caller)
-        return conversation
+        loaded = await self._resume_when_free(request, caller)
+        waiting = [call for call in loaded.run.batch if call.status == "waiting"]
+        if any([await self.decisions.review(loaded, call) for call in waiting]):
+            return await self._resume_when_free(request, caller)
+        return loaded
 
-    async def _resume_when_free(self, resume: _Resume, caller: _Caller) -> Conversation:
-        waiter = caller.app.waiter
+    async def _resume_when_free(self, request: _Resume, caller: _Caller) -> LoadedRun:
+        waiter = caller.dependencies.waiter
         while True:
             try:
-                return await self._resume(resume, caller)
+                return await self._resume(request, caller)
             except _HeldError as error:
-                last_seen = error.conversation
-            while not waiter.is_leaving and await self.read(leases.is_held, resume.run_id):
+                last_seen = error.loaded
+            while not waiter.is_leaving and await self.read(leases.is_held, request.run_id):
                 await asyncio.sleep(_LEASE_POLL_SECONDS)
             if waiter.is_leaving:
                 return last_seen
 
-    async def _resume(self, resume: _Resume, caller: _Caller) -> Conversation:
-        take = partial(self._take, resume, caller)
-        conversation, epoch = await self.database.write(take, durable=False)
+    async def _resume(self, request: _Resume, caller: _Caller) -> LoadedRun:
+        take = partial(self._take, request, caller)
+        loaded, epoch = await self.database.write(take, durable=False)
         if epoch is None:
-            return conversation
-        with trace.run(resume.run_id, self.config.name, conversation.run.trace) as span:
-            advance = self._advance(caller, conversation, epoch)
-            advance.lease.record_fact(
-                lambda state: resuming.resumed(state, resume.principal, resume.limits, span.id())
+            return loaded
+        with tracing.run(request.run_id, self.config.name, loaded.run.trace) as span:
+            run_context = self._advance(caller, loaded, epoch)
+            run_context.writer.record_fact(
+                lambda state: resume.resumed(state, request.principal, request.limits, span.id())
             )
-            return await self._drive(advance, span)
+            return await self._drive(run_context, span)
 
     def _take(
-        self, resume: _Resume, caller: _Caller, transaction: Transaction
-    ) -> tuple[Conversation, int | None]:
+        self, request: _Resume, caller: _Caller, transaction: Transaction
+    ) -> tuple[LoadedRun, int | None]:
         """The run, and the epoch of its lease. That is None if there is nothing to do."""
-        leases.lock(transaction, resume.run_id)
-        conversation = events.find_run(transaction, resume.access, resume.run_id)
-        state = conversation.run
+        leases.lock(transaction, request.run_id)
+        loaded = find_run(transaction, request.access, request.run_id)
+        state = loaded.run
         if state.opened.agent != self.config.name:
             raise UnavailableError(
                 f"{state.id} belongs to the agent {state.opened.agent!r}, not {self.config.name!r}."
             )
-        if not self._has_work(state, resume):
-            return conversation, None
-        resuming.check_deps(state, caller.app.has_own_deps)
-        if self._is_left_to_another(state, resume):
-            return conversation, None
+        if not self._has_work(state, request):
+            return loaded, None
+        resume.check_deps(state, caller.dependencies.has_own_deps)
+        if self._is_left_to_another(state, request):
+            return loaded, None
         epoch = leases.acquire(transaction, state.id)
         if epoch is None:
-            raise _HeldError(conversation)
-        return conversation, epoch
+            raise _HeldError(loaded)
+        return loaded, epoch
 
-    def _has_work(self, state: State, resume: _Resume) -> bool:
+    def _has_work(self, state: RunState, request: _Resume) -> bool:
         now = self.database.now()
-        if resume.by_worker:
-            when = resuming.due(state)
+        if request.by_worker:
+            when = resume.due(state)
             return when is not None and when <= now
         tools = self.config.tools_by_any_name
         reconcilable = {name for name, tool in tools.items() if tool.policy.reconcile}
-        return resuming.has_work(state, now, resume.principal, resume.limits, reconcilable)
+        return resume.has_work(state, now, request.principal, request.limits, reconcilable)
 
-    def _is_left_to_another(self, state: State, resume: _Resume) -> bool:
+    def _is_left_to_another(self, state: RunState, request: _Resume) -> bool:
         """Raises UnavailableError where the caller is to try again, or has the wrong agent."""
         if not (state.opened.direct or self.config.models):
             raise UnavailableError(f"{state.id} needs a model, which this agent lacks.")
         own = deploys.Deployment(loaded_at(self.config, self.database), self.config.definitions)
-        in_use = deploys.tools_in_use(state, resume.by_worker)
+        in_use = deploys.tools_in_use(state, request.by_worker)
         newer = deploys.tools_changed_by_newer(state, own, in_use)
         missing = in_use - own.definitions.keys()
         may_be_left = deploys.may_be_left(state, self.database.now())
-        could_be_elsewhere = may_be_left and (resume.by_worker or missing & newer)
+        could_be_elsewhere = may_be_left and (request.by_worker or missing & newer)
         if missing and (could_be_elsewhere or not self.config.tools):
             listed = ", ".join(sorted(missing))
             raise UnavailableError(f"{state.id} needs the tool {listed}, which this agent lacks.")
-        if newer and may_be_left and resume.by_worker:
+        if newer and may_be_left and request.by_worker:
             raise UnavailableError(f"{state.id} is left to a worker of a newer deploy.")
         return bool(newer) and may_be_left
 
-    def _advance(self, caller: _Caller, conversation: Conversation, epoch: int) -> Advance:
-        return Advance(self.store, caller.app, conversation, epoch, caller.watchers)
+    def _advance(self, caller: _Caller, loaded: LoadedRun, epoch: int) -> RunContext:
+        return RunContext(self.store, caller.dependencies, loaded, epoch, caller.watchers)
 
-    async def _drive(self, advance: Advance, span: trace.Span) -> Conversation:
+    async def _drive(self, run_context: RunContext, span: tracing.Span) -> LoadedRun:
         try:
-            await drive(advance)
+            await drive(run_context)
         except BaseException as error:
-            await advance.lease.abandon()
+            await run_context.writer.abandon()
             if isinstance(error, LeaseLostError):
-                raise _HeldError(advance.conversation) from None
+                raise _HeldError(run_context.loaded) from None
             raise
         finally:
             self.changed()
             for watcher in self.rest_watchers:
-                watcher(advance.state.id)
-        trace.rested(span, advance.state)
-        return advance.conversation
+                watcher(run_context.state.id)
+        tracing.rested(span, run_context.state)
+        return run_context.loaded
 
 
-async def _in_own_task(caller: _Caller, driving: Coroutine[Any, Any, Conversation]) -> Conversation:
+async def _in_own_task(caller: _Caller, driving: Coroutine[Any, Any, LoadedRun]) -> LoadedRun:
     """So that cancelling the caller's task stops the driver only at a safe point."""
     task = asyncio.create_task(driving)
     _drivers.add(task)
@@ -271,13 +272,13 @@ async def _in_own_task(caller: _Caller, driving: Coroutine[Any, Any, Conversatio
     try:
         await asyncio.wait([task])
     except asyncio.CancelledError:
-        caller.app.waiter.leave()
+        caller.dependencies.waiter.leave()
         await asyncio.wait([task])
         raise
     return task.result()
 
 
-def _forget(task: asyncio.Task[Conversation]) -> None:
+def _forget(task: asyncio.Task[LoadedRun]) -> None:
     _drivers.discard(task)
     if not task.cancelled():
         task.exception()  # whoever still waits raises it

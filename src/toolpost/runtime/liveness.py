@@ -7,9 +7,9 @@ they watch the attempt stay silent for half a lease, in which the store takes th
 import asyncio
 import time
 
-from toolpost.journal import leases
-from toolpost.journal.database import Database, Transaction
-from toolpost.machine.outcomes import Liveness
+from toolpost.journal.database.base import Database, Transaction
+from toolpost.journal.runs import leases
+from toolpost.machine.calls.outcomes import Liveness
 
 _LOOKS = 15
 

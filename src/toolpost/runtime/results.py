@@ -12,10 +12,10 @@ from typing_extensions import TypeVar
 from toolpost.basics.errors import ConflictError
 from toolpost.basics.messages import NO_USAGE, Message, Usage
 from toolpost.machine import views
-from toolpost.machine.call_record import Call, call_of
-from toolpost.machine.conversation import Conversation
-from toolpost.machine.people import Principal
-from toolpost.machine.state import RunStatus, State
+from toolpost.machine.access import Principal
+from toolpost.machine.calls.record import Call, call_of
+from toolpost.machine.history.conversation import LoadedRun
+from toolpost.machine.state import RunState, RunStatus
 
 OutputT = TypeVar("OutputT", default=str)
 
@@ -48,28 +48,36 @@ class Cost:
 
 
 class Run(Generic[OutputT]):
-    """A run as it was when this value was made."""
+    """A run as it was when this value was made.
+
+    Attributes:
+        id: Pass it to `resume`, `get` or `cancel`.
+        status: done, waiting, in_doubt, stopped, failed, cancelled or running.
+        reason: Why it has no answer, if it has none.
+    """
 
     def __init__(
         self,
-        conversation: Conversation,
-        read_earlier: Callable[[State], list[State]],
+        loaded: LoadedRun,
+        read_earlier: Callable[[RunState], list[RunState]],
         parse: Callable[[str], Any] | None,
     ) -> None:
-        self._conversation = conversation
-        self._state = state = conversation.run
+        self._loaded = loaded
+        self._state = state = loaded.run
         self._read_earlier = read_earlier
         self._parse = parse
         self.id = state.id
         self.status: RunStatus = state.status
-        self.reason = views.reason_of(conversation)
+        self.reason = views.reason_of(loaded)
 
     @property
     def principal(self) -> Principal:
+        """Whom it acts for."""
         return self._state.principal
 
     @property
     def created(self) -> datetime:
+        """When it was started, in UTC."""
         return datetime.fromtimestamp(self._state.opened.at, UTC)
 
     @property
@@ -85,6 +93,7 @@ class Run(Generic[OutputT]):
 
     @property
     def text(self) -> str:
+        """The answer. Without one, this raises ConflictError, which says what to do next."""
         if self.status != "done":
             problem = f"{self.id} has no answer: it is {self.status}."
             raise ConflictError(
@@ -94,6 +103,7 @@ class Run(Generic[OutputT]):
 
     @cached_property
     def output(self) -> OutputT:
+        """The answer as the agent's `output` type, or as text."""
         if self._parse and self._state.opened.typed:
             return cast(OutputT, self._parse(self.text))
         return cast(OutputT, self.text)
@@ -104,27 +114,30 @@ class Run(Generic[OutputT]):
         return self._whole.messages()
 
     @cached_property
-    def _whole(self) -> Conversation:
-        if self._conversation.earlier is not None and self._state.opened.base is None:
-            return self._conversation
-        return Conversation(self._state, self._read_earlier(self._state))
+    def _whole(self) -> LoadedRun:
+        if self._loaded.earlier is not None and self._state.opened.base is None:
+            return self._loaded
+        return LoadedRun(self._state, self._read_earlier(self._state))
 
     @cached_property
     def calls(self) -> list[Call]:
-        return [call_of(self._conversation, call) for call in self._state.calls.values()]
+        """Every call of this turn, in order."""
+        return [call_of(self._loaded, call) for call in self._state.calls.values()]
 
     @cached_property
     def pending(self) -> list[Call]:
         """The calls that wait, are deferred or are in doubt, with their exact arguments."""
         calls = views.pending_calls(self._state)
-        return [call_of(self._conversation, call, exact=True) for call in calls]
+        return [call_of(self._loaded, call, exact=True) for call in calls]
 
     @property
     def usage(self) -> Usage:
+        """The tokens of all its requests."""
         return views.usage_of(self._state)
 
     @property
     def usage_by_model(self) -> dict[str, Usage]:
+        """The same, for each model that was asked."""
         totals: dict[str, Usage] = {}
         for request in self._state.requests:
             totals[request.model] = totals.get(request.model, NO_USAGE) + request.usage
@@ -132,6 +145,7 @@ class Run(Generic[OutputT]):
 
     @property
     def cost(self) -> Cost:
+        """`model` (None if it is unknown), `tools` and `currency`."""
         model, currency = views.model_cost(self._state)
         own = self._state.opened.currency
         return Cost(model if currency == own else None, views.tool_cost(self._state), own)
@@ -141,6 +155,6 @@ class Run(Generic[OutputT]):
         return f"Run({self.id!r}, status={self.status!r}{reason})"
 
 
-def conversation_of(run: Run[Any]) -> Conversation:
+def loaded_run_of(run: Run[Any]) -> LoadedRun:
     """For the package's own use."""
-    return run._conversation  # noqa: SLF001
+    return run._loaded  # noqa: SLF001

@@ -12,7 +12,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+def make_blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     @functools.wraps(method)
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
         return block_on(method(*arguments, **keywords))
@@ -20,7 +20,7 @@ def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     return call
 
 
-def iterating(
+def make_iterator(
     method: Callable[P, AsyncGenerator[T, None]],
 ) -> Callable[P, Generator[T, None, None]]:
     @functools.wraps(method)

@@ -1,6 +1,6 @@
 """Runs over HTTP, with an approval console."""
 
-from toolpost.machine.people import OPERATOR
+from toolpost.machine.access import OPERATOR
 from toolpost.system.extras import needs
 
 with needs("server"):

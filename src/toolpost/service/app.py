@@ -22,15 +22,15 @@ from toolpost.basics.errors import (
     ToolpostError,
     UsageError,
 )
-from toolpost.basics.jsontext import mend
-from toolpost.journal.opening import CrowdedError
+from toolpost.basics.json_text import fix_surrogates
+from toolpost.journal.runs.create import CrowdedError
 from toolpost.runtime.agent import Agent, engine_of
 from toolpost.service import api, chat, console
 from toolpost.service.auth import Authenticate, Authenticator
-from toolpost.service.context import Service
+from toolpost.service.cors import AllowOrigins, validate_origins
+from toolpost.service.dependencies import Service
 from toolpost.service.errors import store_failure
-from toolpost.service.feed import Feed
-from toolpost.service.origins import AllowOrigins, checked_origins
+from toolpost.service.live_feed import Feed
 from toolpost.service.runner import Runner
 from toolpost.service.settings import read_settings
 
@@ -71,7 +71,7 @@ def create_app(
             "Nobody could sign in. Give authenticate, config or token, or set TOOLPOST_TOKEN."
         )
     engine.config.secrets.update(long_enough(settings.secrets))
-    origins = checked_origins(allowed_origins) | settings.origins
+    origins = validate_origins(allowed_origins) | settings.origins
     runner, feed = Runner(engine), Feed(engine)
 
     @asynccontextmanager
@@ -106,9 +106,9 @@ def create_app(
 async def _refusal(request: Request, error: Exception) -> Response:
     status, detail = _explained(error)
     if console.is_page(request):
-        return console.refusal(request, status, mend(detail))
+        return console.refusal(request, status, fix_surrogates(detail))
     headers = error.headers if isinstance(error, HTTPException) else None
-    return JSONResponse({"detail": mend(detail)}, status, headers)
+    return JSONResponse({"detail": fix_surrogates(detail)}, status, headers)
 
 
 def _explained(error: Exception) -> tuple[int, str]:

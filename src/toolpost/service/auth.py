@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Container
 from fastapi import HTTPException, Request
 
 from toolpost.basics.credentials import fingerprint
-from toolpost.machine.people import Principal
+from toolpost.machine.access import Principal
 from toolpost.service.jwts import JwtVerifier, RefusedTokenError, looks_like_jwt
 from toolpost.service.settings import Settings
-from toolpost.tools.attempt import call_hook
+from toolpost.tools.execution import call_hook
 
 Authenticate = Callable[[Request], Principal | Awaitable[Principal | None] | None]
 

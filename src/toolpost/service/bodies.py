@@ -9,7 +9,7 @@ from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
-from toolpost.basics.jsontext import Json, StrictError, dumps, loads, loads_strict
+from toolpost.basics.json_text import Json, StrictError, dumps, loads, loads_strict
 
 
 class StrictRoute(APIRoute):

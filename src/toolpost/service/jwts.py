@@ -9,8 +9,8 @@ import jwt
 from fastapi import HTTPException
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json
-from toolpost.machine.people import ANONYMOUS, Principal
+from toolpost.basics.json_text import Json
+from toolpost.machine.access import ANONYMOUS, Principal
 from toolpost.service.settings import OPERATOR_ID, JwtSettings
 from toolpost.system.threads import workers
 

@@ -11,14 +11,14 @@ from contextlib import suppress
 from typing import Any
 
 from toolpost.basics.errors import StoreError, ToolpostError
-from toolpost.journal import leases
-from toolpost.machine.conversation import Conversation
+from toolpost.journal.runs import leases
+from toolpost.machine.history.conversation import LoadedRun
 from toolpost.runtime.engine import Engine
 from toolpost.system.threads import call_on
 
 AT_ONCE = 256
 
-Driving = Coroutine[Any, Any, Conversation]
+Driving = Coroutine[Any, Any, LoadedRun]
 
 _POLL_SECONDS = 0.5  # for decisions made by other processes, lapsed leases and expiries
 _RETRY_SECONDS = 5
@@ -34,14 +34,14 @@ class Runner:
         self._is_started = False
         self._woken = asyncio.Event()
         self._active: dict[str, asyncio.Task[None]] = {}
-        self._requested: set[asyncio.Task[Conversation]] = set()
+        self._requested: set[asyncio.Task[LoadedRun]] = set()
         self._resting: dict[str, float] = {}  # when to try again those that could not be advanced
         engine.listeners.append(self._wake)
 
     def start(self) -> None:
         if not self._is_started:
             self._is_started = True
-            self._engine.courier.stay(True)
+            self._engine.dispatcher.stay(True)
         if self._reviewing is None or self._reviewing.done():
             self._reviewing = asyncio.create_task(self._engine.keep_reviewing())
         is_looking = self._task is not None and not self._task.done()
@@ -52,7 +52,7 @@ class Runner:
     async def stop(self) -> None:
         """Started writes finish. The runs go on after the next start."""
         self._is_started = False
-        self._engine.courier.stay(False)
+        self._engine.dispatcher.stay(False)
         tasks = [
             *filter(None, [self._task, self._reviewing]),
             *self._active.values(),
@@ -62,7 +62,7 @@ class Runner:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def drive_to_rest(self, driving: Driving) -> Conversation:
+    async def drive_to_rest(self, driving: Driving) -> LoadedRun:
         """It goes on if its request is dropped, and `stop` waits for its started writes."""
         return await asyncio.shield(self._adopt(driving))
 
@@ -75,7 +75,7 @@ class Runner:
         else:
             task.add_done_callback(self._report)
 
-    def _report(self, task: asyncio.Task[Conversation]) -> None:
+    def _report(self, task: asyncio.Task[LoadedRun]) -> None:
         if not task.cancelled() and (error := task.exception()):
             logger.warning("A resumed run cannot be advanced now. %s", self._explain(error))
 
@@ -84,7 +84,7 @@ class Runner:
             return str(error)
         return self._engine.config.masker().traceback(error)
 
-    def _adopt(self, driving: Driving) -> asyncio.Task[Conversation]:
+    def _adopt(self, driving: Driving) -> asyncio.Task[LoadedRun]:
         task = asyncio.create_task(driving)
         self._requested.add(task)
         task.add_done_callback(self._requested.discard)

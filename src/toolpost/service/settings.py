@@ -9,11 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from toolpost.basics.errors import UsageError
-from toolpost.machine.people import EVERY_APPROVER, OPERATOR, Principal
+from toolpost.machine.access import EVERY_APPROVER, OPERATOR, Principal
 from toolpost.runtime.config import AgentConfig
-from toolpost.service.origins import checked_origins
+from toolpost.service.cors import validate_origins
 from toolpost.system.asgi import is_loopback
-from toolpost.system.config import Document
+from toolpost.system.config_files import Document
 
 OPERATOR_ID = "operator"  # the principal of TOOLPOST_TOKEN
 
@@ -88,7 +88,7 @@ def read_settings(
 def _origins(document: Document) -> frozenset[str]:
     cors = document.section("cors", _CorsTable)
     try:
-        return checked_origins(cors.allowed_origins if cors else ())
+        return validate_origins(cors.allowed_origins if cors else ())
     except UsageError as error:
         raise document.mistake("cors.allowed_origins", str(error)) from None
 

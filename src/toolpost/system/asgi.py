@@ -23,7 +23,7 @@ def serve(
     """Serve until SIGINT or SIGTERM, then let open requests finish. Stalled clients are cut."""
     import uvicorn
 
-    from toolpost.system.stalls import ImpatientProtocol
+    from toolpost.system.slow_clients import ImpatientProtocol
 
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:

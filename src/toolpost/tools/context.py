@@ -10,8 +10,8 @@ from typing_extensions import TypeVar
 from toolpost.basics.errors import UsageError
 from toolpost.basics.money import Amount
 from toolpost.basics.money import amount as checked_amount
-from toolpost.machine.identity import idempotency_key_from
-from toolpost.machine.people import ANONYMOUS, Principal
+from toolpost.machine.access import ANONYMOUS, Principal
+from toolpost.machine.calls.identity import idempotency_key_from
 
 Deps = TypeVar("Deps", default=Any, covariant=True)
 
@@ -27,14 +27,23 @@ class Deferral:
 
 @dataclass(frozen=True, kw_only=True)
 class Context(Generic[Deps]):
-    """A tool gets one by declaring a parameter of this type. The model never sees or fills it."""
+    """A tool gets one by declaring a parameter of this type. The model never sees or fills it.
+
+    Write `Context[Shop]` to give `deps` a type.
+
+    Attributes:
+        arguments: The validated Python values, by name.
+        principal: Whom the run acts for. Take identity from here, never from an argument.
+        deps: What the agent's `deps` or `deps_factory` gave.
+        deadline: When the call times out, on the clock of `time.time()`.
+    """
 
     arguments: dict[str, Any] = field(default_factory=dict, repr=False)
     principal: Principal = ANONYMOUS
     deps: Deps = field(default=cast(Any, None), repr=False)
     run_id: str = ""
     call_id: str = ""
-    deadline: float = float("inf")  # on the clock of time.time()
+    deadline: float = float("inf")
     _idempotency_key: str | None = field(default=None, repr=False)
     _bound: str | None = field(default=None, repr=False)  # as the approver was shown it
     _charges: MutableSequence[Decimal] = field(default_factory=list, repr=False)

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any, Literal, TypedDict
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json
+from toolpost.basics.json_text import Json
 from toolpost.basics.money import Amount, amount
-from toolpost.machine.people import names
+from toolpost.machine.access import names
 from toolpost.tools.context import Hook
-from toolpost.tools.quota import Quota, checked_quotas, is_hook
+from toolpost.tools.quota import Quota, is_hook, validate_quotas
 
 Effect = Literal["read", "idempotent", "write"]
 
@@ -43,7 +43,7 @@ class ToolOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """The rules for calling one tool. docs/tools.md describes each."""
+    """The rules for calling one tool. The docstring of `tool` describes each."""
 
     effect: Effect
     formerly: tuple[str, ...]
@@ -98,7 +98,7 @@ def policy_from(options: ToolOptions, schema: Json, aliases: Mapping[str, str | 
         editable=_argument_names(given, "editable", schema, aliases),
         key=given.get("key"),
         detects_repeats=given["effect"] != "read" and given.get("repeat") != "allow",
-        quotas=checked_quotas(given.get("quotas"), "quotas"),
+        quotas=validate_quotas(given.get("quotas"), "quotas"),
         reconcile=given.get("reconcile"),
         timeout=given.get("timeout", DEFAULT_TIMEOUT),
         cost=amount(given.get("cost") or 0, "cost"),

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from toolpost.basics import money
 from toolpost.basics.errors import UsageError
-from toolpost.machine.people import checked_name
+from toolpost.machine.access import validate_name
 from toolpost.tools.context import Hook
 
 
@@ -36,7 +36,7 @@ class Quota:
         amount: Hook | None = None,
         over: Literal["refuse", "confirm"] = "refuse",
     ) -> None:
-        place = f"Quota {checked_name(name, 'The name of a quota')!r}"
+        place = f"Quota {validate_name(name, 'The name of a quota')!r}"
         if window is not None and not (isinstance(window, timedelta) and window > timedelta(0)):
             raise UsageError(f"{place}: window must be a timedelta above 0, or None for ever.")
         if per not in ("principal", "conversation", "tenant") and not is_hook(per):
@@ -56,7 +56,7 @@ class Quota:
         object.__setattr__(self, "over", over)
 
 
-def checked_quotas(given: Any, what: str) -> tuple[Quota, ...]:
+def validate_quotas(given: Any, what: str) -> tuple[Quota, ...]:
     quotas = [given] if isinstance(given, Quota) else list(given or ())
     if not all(isinstance(quota, Quota) for quota in quotas):
         raise UsageError(f"{what} must be a list of Quota")

@@ -12,12 +12,12 @@ from typing import Any, Concatenate, Generic, Self, Unpack, overload
 from typing_extensions import ParamSpec, TypeVar
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json, digest
+from toolpost.basics.json_text import Json, digest
 from toolpost.tools.context import Hook
 from toolpost.tools.policy import ToolOptions as ToolOptions
 from toolpost.tools.policy import policy_from
-from toolpost.tools.schema import normal_form
-from toolpost.tools.signature import FunctionSignature, SchemaSignature
+from toolpost.tools.schema.signature import FunctionSignature, SchemaSignature
+from toolpost.tools.schema.validation import normal_form
 
 R = TypeVar("R", default=Any, covariant=True)
 P = ParamSpec("P", default=...)
@@ -109,7 +109,36 @@ class Tool(Generic[R, P]):
 def tool(
     function: None = None, /, **options: Unpack[ToolOptions]
 ) -> Callable[[Callable[P, R]], Tool[R, P]]:
-    """Declare a function as a tool. `effect` is required: "read", "idempotent" or "write"."""
+    """Declare a function as a tool. Its signature and docstring become what the model is shown.
+
+    A hook is a function of one `Context`, plain or async. One that raises or hangs refuses the
+    call. Hooks can run more than once for a call, so they should change nothing.
+
+    Keyword Args:
+        effect (str): Required. "read" changes nothing. "idempotent" is safe to run again with the
+            same `ctx.idempotency_key`. "write" is anything else.
+        name (str): 1 to 64 letters, digits, _ or -. By default the function's.
+        description (str): By default the docstring's.
+        formerly (list[str]): Its earlier names, oldest first.
+        scopes (set[str]): The principal needs all of them, or the tool is not offered.
+        check (Hook): Only True allows the call. Raise `ToolError` to tell the model why not.
+        confirm (bool | Hook): Whether a person must approve: by default, unless it is a read. A
+            hook waives that only by returning False.
+        approver (str | Hook): Only a principal with this scope, who did not ask, may decide.
+        approvals (int | Hook): How many different people must approve. By default 1.
+        summary (Hook): Gives a sentence for the approver to read.
+        editable (set[str]): The arguments that an approver may change.
+        quotas (list[Quota]): Caps on how much may be done.
+        key (Hook): Gives a JSON-like business key, or None. The tool runs once for each key in a
+            tenant.
+        repeat (str): "allow" turns repeat detection off.
+        reconcile (Hook): Says what became of a call in doubt: True, False, None or its result.
+        timeout (float): Seconds, for the tool and for each hook. By default 60.
+        cost (Decimal): Charged for each attempt, in the currency of the agent's first model.
+        parallel (bool): For reads. Neighbouring calls that all have it run together.
+        sensitive (set[str]): The arguments to mask in reports.
+        reveal (set[str]): Result fields that the model needs, though they look like credentials.
+    """
     # Postponed annotations may name classes that are local to the caller.
     namespace = dict(sys._getframe(1).f_locals)  # noqa: SLF001
 

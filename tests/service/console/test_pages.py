@@ -12,7 +12,7 @@ from apps.refunds import make_agent
 from support.console import app_of, words_of
 from support.system import eventually, serving, toolpost
 from toolpost import Limits, Principal
-from toolpost.journal.events import load_state
+from toolpost.journal.runs.read import load_state
 from toolpost.runtime.agent import engine_of
 
 on_sqlite = pytest.mark.parametrize("served", ["sqlite"], indirect=True)

@@ -3,17 +3,17 @@ import re
 import pytest
 from babel.messages.pofile import read_po
 
-from toolpost.service.console import formats, languages
+from toolpost.service.console import formats, translations
 
 
 def test_the_chinese_catalogue_has_every_sentence_and_no_other():
-    environment = languages.templates("en")
+    environment = translations.templates("en")
     used = set()
     for name in environment.list_templates():
         source = environment.loader.get_source(environment, name)[0]
         for _, _, strings in environment.extract_translations(source):
             used.add(strings if isinstance(strings, str) else strings[0])
-    with (languages.CATALOGUES / "zh.po").open("rb") as file:
+    with (translations.CATALOGUES / "zh.po").open("rb") as file:
         messages = [message for message in read_po(file) if message.id]
     pairs = {
         (each.id[0] if each.pluralizable else each.id): "".join(each.string) for each in messages
@@ -29,7 +29,7 @@ def test_the_chinese_catalogue_has_every_sentence_and_no_other():
     [("zh-CN,zh;q=0.9,en;q=0.8", "zh"), ("en-GB,zh;q=0.5", "en"), ("fr, ZH-tw", "zh"), ("", "en")],
 )
 def test_the_first_language_that_we_have_is_chosen(header, language):
-    assert languages.preferred(header) == language
+    assert translations.preferred(header) == language
 
 
 @pytest.mark.parametrize(

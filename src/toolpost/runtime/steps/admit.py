@@ -5,64 +5,66 @@ import time
 from collections.abc import Mapping, Sequence
 
 from toolpost.basics.messages import Message
-from toolpost.journal import claims
-from toolpost.journal.database import Transaction
-from toolpost.journal.events import imported_history
+from toolpost.journal.claims import repeats
+from toolpost.journal.database.base import Transaction
+from toolpost.journal.runs.read import imported_history
 from toolpost.machine import events as ev
-from toolpost.machine.admission import Claims, Moment, needs_claims, unreviewed_rival
-from toolpost.machine.calls import CallState
-from toolpost.runtime.advance import Advance
-from toolpost.runtime.facts import Inspection
-from toolpost.runtime.review import loaded_at, review_call
+from toolpost.machine.calls.admission import Claims, Moment, needs_claims, unreviewed_rival
+from toolpost.machine.calls.transitions import CallState
+from toolpost.runtime.call_check import CallCheck
+from toolpost.runtime.deploy_review import loaded_at, review_call
+from toolpost.runtime.run_context import RunContext
 
 RIVAL_WAIT_SECONDS = 5.0  # for the same action to finish in another run
 
 _POLL_SECONDS = 0.05
 
 
-async def admit_ahead(advance: Advance, call: CallState) -> None:
+async def admit_ahead(run_context: RunContext, call: CallState) -> None:
     """Judge a call whose turn has not come."""
-    if inspections := await check_calls(advance, [call]):
-        await store_verdicts(advance, inspections, attempts={})
+    if checks := await check_calls(run_context, [call]):
+        await store_verdicts(run_context, checks, attempts={})
 
 
-async def check_calls(advance: Advance, calls: Sequence[CallState]) -> list[Inspection]:
+async def check_calls(run_context: RunContext, calls: Sequence[CallState]) -> list[CallCheck]:
     """Gives nothing if the run has moved meanwhile."""
-    inspections = []
+    checks = []
     for call in calls:
-        inspection = Inspection(advance.app, advance.conversation, call)
-        inspections.append(inspection)
-        if inspection.is_refused:
+        check = CallCheck(run_context.dependencies, run_context.loaded, call)
+        checks.append(check)
+        if check.is_refused:
             continue
         # The reply is on disk before any hook runs.
-        if inspection.tool.runs_hooks and not await advance.lease.commit():
+        if check.tool.runs_hooks and not await run_context.writer.commit():
             return []
         try:
-            await inspection.consult(advance.seconds_left(), await _history_for(advance, call))
+            await check.run_hooks(run_context.seconds_left(), await _history_for(run_context, call))
         finally:
-            if inspection.charges.amounts:
-                advance.lease.record_fact(inspection.charges.take())
-    return inspections
+            if check.charges.amounts:
+                run_context.writer.record_fact(check.charges.take())
+    return checks
 
 
 async def store_verdicts(
-    advance: Advance, inspections: Sequence[Inspection], attempts: Mapping[str, str]
+    run_context: RunContext, checks: Sequence[CallCheck], attempts: Mapping[str, str]
 ) -> bool:
     """`attempts` has an id for each call that may start now.
 
     False if the run had moved, in which case nothing was started.
     """
-    if any(needs_claims(each.call, each.facts) for each in inspections):
-        return await _store_with_claims(advance, inspections, attempts)
-    for each in inspections:
-        advance.lease.record(each.verdict(Claims(), _moment(advance, attempts.get(each.call.id))))
-    return await advance.lease.commit(durable=inspections[0].call.has_effect)
+    if any(needs_claims(each.call, each.facts) for each in checks):
+        return await _store_with_claims(run_context, checks, attempts)
+    for each in checks:
+        run_context.writer.record(
+            each.verdict(Claims(), _moment(run_context, attempts.get(each.call.id)))
+        )
+    return await run_context.writer.commit(durable=checks[0].call.has_effect)
 
 
 async def _store_with_claims(
-    advance: Advance, inspections: Sequence[Inspection], attempts: Mapping[str, str]
+    run_context: RunContext, checks: Sequence[CallCheck], attempts: Mapping[str, str]
 ) -> bool:
-    lease, state = advance.lease, advance.state
+    writer, state = run_context.writer, run_context.state
     give_up = time.monotonic() + RIVAL_WAIT_SECONDS
     reviewed: set[str] = set()
     decided: list[ev.Event] = []
@@ -70,42 +72,42 @@ async def _store_with_claims(
 
     def judge_each(transaction: Transaction) -> None:
         nonlocal decided, rival
-        claims.lock(transaction, state, inspections[0].facts)  # several at once have no key
-        if any(claims.depend_on(lease.unwritten, each.facts) for each in inspections):
-            lease.flush(transaction)
+        repeats.lock_claims(transaction, state, checks[0].facts)  # several at once have no key
+        if any(repeats.depend_on(writer.unwritten, each.facts) for each in checks):
+            writer.flush(transaction)
         may_start = True
-        for each in inspections:
+        for each in checks:
             attempt = attempts.get(each.call.id) if may_start else None
-            moment = _moment(advance, attempt, patient=time.monotonic() < give_up)
-            found = claims.read(
-                transaction, advance.conversation, each.call, each.facts, moment.now
+            moment = _moment(run_context, attempt, patient=time.monotonic() < give_up)
+            found = repeats.read_claims(
+                transaction, run_context.loaded, each.call, each.facts, moment.now
             )
             rival = unreviewed_rival(state, each.call, found, moment, reviewed)
             decided = [] if rival else each.verdict(found, moment)
-            lease.record(decided, moment.now)
-            lease.flush(transaction)
+            writer.record(decided, moment.now)
+            writer.flush(transaction)
             may_start = may_start and each.call.status != "waiting"
 
-    while await lease.transact(judge_each, durable=inspections[0].call.has_effect):
+    while await writer.transact(judge_each, durable=checks[0].call.has_effect):
         if decided:
             return True
         if rival:
             reviewed.add(rival)
-            await review_call(advance.config, advance.store.database, rival)
+            await review_call(run_context.config, run_context.store.database, rival)
         else:
-            await advance.wait(asyncio.sleep(_POLL_SECONDS))
+            await run_context.wait(asyncio.sleep(_POLL_SECONDS))
     return False
 
 
-def _moment(advance: Advance, attempt: str | None, patient: bool = False) -> Moment:
-    deployed = loaded_at(advance.config, advance.store.database)
-    return Moment(advance.now(), attempt, patient, deployed)
+def _moment(run_context: RunContext, attempt: str | None, patient: bool = False) -> Moment:
+    deployed = loaded_at(run_context.config, run_context.store.database)
+    return Moment(run_context.now(), attempt, patient, deployed)
 
 
-async def _history_for(advance: Advance, call: CallState) -> Sequence[Message]:
-    state = advance.state
+async def _history_for(run_context: RunContext, call: CallState) -> Sequence[Message]:
+    state = run_context.state
     if not call.has_effect:
         return ()
     if state.opened.conversation == state.id and state.opened.name is None:
         return state.opened.messages[:-1]
-    return await advance.store.database.glance(lambda t: imported_history(t, state))
+    return await run_context.store.database.read_inline(lambda t: imported_history(t, state))

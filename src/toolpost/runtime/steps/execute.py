@@ -10,22 +10,25 @@ from functools import partial
 from toolpost.basics.errors import NotFoundError, StoreError, ToolError
 from toolpost.basics.messages import Attachment, Image
 from toolpost.basics.text import cut_to_bytes
-from toolpost.journal import events, keys, leases
-from toolpost.journal.database import Transaction
-from toolpost.journal.draft import Change, append
+from toolpost.journal.claims import keys
+from toolpost.journal.database.base import Transaction
+from toolpost.journal.runs import leases
+from toolpost.journal.runs.append import Change, append
+from toolpost.journal.runs.read import load_run
 from toolpost.machine import events as ev
-from toolpost.machine import outcomes
-from toolpost.machine.calls import CallState, run_of
-from toolpost.machine.conversation import Conversation
-from toolpost.machine.outcomes import Outcome
-from toolpost.machine.state import State
-from toolpost.runtime import trace
-from toolpost.runtime.advance import Advance
-from toolpost.runtime.application import Charges
-from toolpost.runtime.facts import Inspection
+from toolpost.machine.calls import outcomes
+from toolpost.machine.calls.outcomes import Outcome
+from toolpost.machine.calls.transitions import CallState, run_of
+from toolpost.machine.history.conversation import LoadedRun
+from toolpost.machine.state import RunState
+from toolpost.runtime import tracing
+from toolpost.runtime.call_check import CallCheck
+from toolpost.runtime.dependencies import Charges
+from toolpost.runtime.interrupts import WaitEndedError
+from toolpost.runtime.run_context import RunContext
 from toolpost.runtime.steps.admit import check_calls, store_verdicts
-from toolpost.runtime.waiting import WaitEndedError
-from toolpost.tools.attempt import (
+from toolpost.tools.context import Deferral
+from toolpost.tools.execution import (
     Attempt,
     ConflictingRequestError,
     DoubtError,
@@ -34,8 +37,7 @@ from toolpost.tools.attempt import (
     sole_cause,
     write_threads,
 )
-from toolpost.tools.context import Deferral
-from toolpost.tools.results import render
+from toolpost.tools.results.render import render
 from toolpost.tools.tool import Tool
 
 STORE_WAIT_SECONDS = 30.0  # then the driver raises, and the heartbeat keeps the result
@@ -46,38 +48,38 @@ _POLL_SECONDS = 0.25
 logger = logging.getLogger("toolpost")
 
 
-async def execute(advance: Advance, calls: Sequence[CallState]) -> None:
+async def execute(run_context: RunContext, calls: Sequence[CallState]) -> None:
     first = calls[0]
     if first.has_effect and first.attempts:
-        await advance.wait(asyncio.sleep(_RETRY_SECONDS * first.attempts))
-    inspections = await check_calls(advance, calls)
-    if not inspections or advance.waiter.is_leaving:
+        await run_context.wait(asyncio.sleep(_RETRY_SECONDS * first.attempts))
+    checks = await check_calls(run_context, calls)
+    if not checks or run_context.waiter.is_leaving:
         return
     if first.has_effect:
-        await _execute_write(advance, inspections[0])
+        await _execute_write(run_context, checks[0])
     else:
-        await _execute_reads(advance, inspections)
+        await _execute_reads(run_context, checks)
 
 
 class _Running:
     """An attempt that is journaled as started."""
 
-    def __init__(self, advance: Advance, inspection: Inspection) -> None:
-        self.call, self.tool = inspection.call, inspection.tool
-        self._advance = advance
+    def __init__(self, run_context: RunContext, check: CallCheck) -> None:
+        self.call, self.tool = check.call, check.tool
+        self._run_context = run_context
         self.has_returned = False
         self._number = self.call.attempts
         self._charges = Charges(self.call.id)
-        context = advance.app.context(
-            advance.state,
+        context = run_context.dependencies.context(
+            run_context.state,
             self.call,
-            inspection.arguments.values,
-            min(self.tool.policy.timeout, advance.seconds_left()),
+            check.arguments.values,
+            min(self.tool.policy.timeout, run_context.seconds_left()),
             self._charges,
-            partial(advance.report_progress, self.call.id),
+            partial(run_context.report_progress, self.call.id),
         )
         self._deadline = context.deadline
-        self.span = trace.execution(self.call, advance.state)
+        self.span = tracing.execution(self.call, run_context.state)
         with self.span.current():
             self.attempt = Attempt(self.tool, context)
 
@@ -90,11 +92,11 @@ class _Running:
     def change(self, ending: Ending | None) -> Change:
         """What this means for the run. With no ending, the attempt has timed out."""
         if self.tool.secrets:  # such a tool may have fetched a credential just now
-            self._advance.app.refresh_mask()
+            self._run_context.dependencies.refresh_mask()
         charges, outcome = self.charges(), self._outcome(ending)
         self.has_returned = outcome.kind in ("returned", "unreadable")
 
-        def news(state: State) -> list[ev.Event]:
+        def news(state: RunState) -> list[ev.Event]:
             call = state.calls[self.call.id]
             return [*charges(state), *outcomes.after_attempt(state, call, self._number, outcome)]
 
@@ -107,13 +109,15 @@ class _Running:
         if ending.error is not None:
             return self._failure(ending.error)
         if isinstance(ending.value, Deferral):
-            return Outcome("deferred", until=self._advance.now() + ending.value.seconds)
-        return outcome_of(self._advance, self.tool, ending.value)
+            return Outcome("deferred", until=self._run_context.now() + ending.value.seconds)
+        return outcome_of(self._run_context, self.tool, ending.value)
 
     def _failure(self, raised: BaseException) -> Outcome:
-        app, error = self._advance.app, sole_cause(raised)
+        dependencies, error = self._run_context.dependencies, sole_cause(raised)
         if isinstance(error, ToolError | DoubtError):
-            words = cut_to_bytes(app.masked(str(error)), self._advance.state.limits.result_bytes)
+            words = cut_to_bytes(
+                dependencies.masked(str(error)), self._run_context.state.limits.result_bytes
+            )
             if isinstance(error, DoubtError):
                 return Outcome("doubtful", words)
             if error is not raised and self.call.has_effect:
@@ -122,7 +126,7 @@ class _Running:
             is_conflict = isinstance(error, ConflictingRequestError)
             return Outcome("declined", words, is_conflict=is_conflict)
         if not isinstance(error, asyncio.CancelledError):
-            self._advance.log_error(f"The tool {self.tool.name} raised", error)
+            self._run_context.log_error(f"The tool {self.tool.name} raised", error)
         return Outcome("raised", type(error).__name__, cause=_cause_of(error))
 
 
@@ -135,14 +139,14 @@ def _cause_of(error: BaseException) -> ev.DoubtCause:
     return "error"
 
 
-def outcome_of(advance: Advance, tool: Tool, value: object) -> Outcome:
-    mask, limit = advance.app.mask, advance.state.limits.result_bytes
+def outcome_of(run_context: RunContext, tool: Tool, value: object) -> Outcome:
+    mask, limit = run_context.dependencies.mask, run_context.state.limits.result_bytes
     try:
         text, attachments = render(
             value, tool.signature.returns, limit=limit, mask=mask, reveal=tool.policy.reveal
         )
     except Exception as error:
-        advance.log_error(f"The result of {tool.name} cannot be serialised", error)
+        run_context.log_error(f"The result of {tool.name} cannot be serialised", error)
         return Outcome("unreadable")
 
     def masked(each: Attachment) -> Attachment:
@@ -154,51 +158,51 @@ def outcome_of(advance: Advance, tool: Tool, value: object) -> Outcome:
 # Reads
 
 
-async def _execute_reads(advance: Advance, inspections: Sequence[Inspection]) -> None:
-    before = {each.call.id: each.call.attempts for each in inspections}
-    if not await store_verdicts(advance, inspections, attempts=dict.fromkeys(before, "")):
+async def _execute_reads(run_context: RunContext, checks: Sequence[CallCheck]) -> None:
+    before = {each.call.id: each.call.attempts for each in checks}
+    if not await store_verdicts(run_context, checks, attempts=dict.fromkeys(before, "")):
         return
-    started = [each for each in inspections if each.call.attempts > before[each.call.id]]
-    reads = [_Running(advance, each) for each in started]
+    started = [each for each in checks if each.call.attempts > before[each.call.id]]
+    reads = [_Running(run_context, each) for each in started]
     try:
         for read in reads:
             try:
-                await advance.waiter.wait(read.attempt.over, read.seconds_left())
+                await run_context.waiter.wait(read.attempt.over, read.seconds_left())
             except WaitEndedError:
-                if advance.waiter.must_stop:
-                    advance.lease.record_fact(read.charges())
+                if run_context.waiter.must_stop:
+                    run_context.writer.record_fact(read.charges())
                     return  # they run again if the run is resumed
-            advance.lease.record_fact(read.change(read.attempt.abandon()))
+            run_context.writer.record_fact(read.change(read.attempt.abandon()))
     finally:
         for read in reads:
             read.attempt.abandon()
-            trace.executed(read.span, read.call, advance)
+            tracing.executed(read.span, read.call, run_context)
 
 
 # Writes
 
 
-async def _execute_write(advance: Advance, inspection: Inspection) -> None:
+async def _execute_write(run_context: RunContext, check: CallCheck) -> None:
     attempt = os.urandom(12).hex()
-    if await _start_write(advance, inspection, attempt):
-        await _finish_write(advance, _Running(advance, inspection), attempt)
+    if await _start_write(run_context, check, attempt):
+        await _finish_write(run_context, _Running(run_context, check), attempt)
 
 
-async def _start_write(advance: Advance, inspection: Inspection, attempt: str) -> bool:
+async def _start_write(run_context: RunContext, check: CallCheck, attempt: str) -> bool:
     """Whether "started" is on disk. All that the attempt needs is taken before that."""
-    heartbeat, call = advance.store.heartbeat, inspection.call
-    needs_thread = not inspection.is_refused and needs_write_thread(inspection.tool)
+    heartbeat, call = run_context.store.heartbeat, check.call
+    needs_thread = not check.is_refused and needs_write_thread(check.tool)
     while needs_thread and not write_threads.reserve():
-        await advance.wait(asyncio.sleep(_POLL_SECONDS))
+        await run_context.wait(asyncio.sleep(_POLL_SECONDS))
     is_started = is_unknown = False
     try:
         heartbeat.vouch_for(attempt, call.id)
-        is_stored = await store_verdicts(advance, [inspection], {call.id: attempt})
+        is_stored = await store_verdicts(run_context, [check], {call.id: attempt})
         is_started = is_stored and call.attempt == attempt
     except StoreError:
         is_unknown = True
         _hand_over(
-            advance, call, attempt, lambda s: outcomes.never_began(s.calls[call.id], attempt)
+            run_context, call, attempt, lambda s: outcomes.never_began(s.calls[call.id], attempt)
         )
         raise
     finally:
@@ -209,43 +213,43 @@ async def _start_write(advance: Advance, inspection: Inspection, attempt: str) -
     return is_started
 
 
-async def _finish_write(advance: Advance, write: _Running, attempt: str) -> None:
+async def _finish_write(run_context: RunContext, write: _Running, attempt: str) -> None:
     """Nothing interrupts this wait but the write's own deadline."""
 
     def arrive_late(ending: Ending) -> None:
         change = write.change(ending)
-        _hand_over(advance, write.call, attempt, change, write.has_returned)
+        _hand_over(run_context, write.call, attempt, change, write.has_returned)
 
     try:
         await asyncio.wait([write.attempt.over], timeout=write.seconds_left())
     finally:
         ending = write.attempt.leave(arrive_late)
         change = write.change(ending)
-        advance.lease.record_fact(change)
-        trace.executed(write.span, write.call, advance)
+        run_context.writer.record_fact(change)
+        tracing.executed(write.span, write.call, run_context)
         try:
-            await _store_patiently(advance, attempt if ending else None)
+            await _store_patiently(run_context, attempt if ending else None)
         except BaseException:
             if ending:
-                _hand_over(advance, write.call, attempt, change, write.has_returned)
+                _hand_over(run_context, write.call, attempt, change, write.has_returned)
             raise
         if ending:
-            advance.store.heartbeat.forget(attempt)
+            run_context.store.heartbeat.forget(attempt)
 
 
-async def _store_patiently(advance: Advance, ended_attempt: str | None) -> None:
+async def _store_patiently(run_context: RunContext, ended_attempt: str | None) -> None:
     """The outcome of a side effect, which nothing else can bring back."""
-    lease = advance.lease
+    writer = run_context.writer
     give_up = time.monotonic() + STORE_WAIT_SECONDS
 
     def store(transaction: Transaction) -> None:
-        lease.flush(transaction)
+        writer.flush(transaction)
         if ended_attempt:
             leases.end_attempt(transaction, ended_attempt)
 
     while True:
         try:
-            if await lease.transact(store, durable=True):
+            if await writer.transact(store, durable=True):
                 return
         except StoreError:
             if time.monotonic() > give_up:
@@ -254,10 +258,14 @@ async def _store_patiently(advance: Advance, ended_attempt: str | None) -> None:
 
 
 def _hand_over(
-    advance: Advance, call: CallState, attempt: str, change: Change, has_returned: bool = False
+    run_context: RunContext,
+    call: CallState,
+    attempt: str,
+    change: Change,
+    has_returned: bool = False,
 ) -> None:
     """Have the heartbeat store an outcome that the driver cannot. It may be in any thread."""
-    state = advance.state
+    state = run_context.state
 
     def store(transaction: Transaction) -> None:
         leases.lock(transaction, state.id)
@@ -270,14 +278,14 @@ def _hand_over(
             keys.hold_for_lost_call(transaction, state, call)
         leases.end_attempt(transaction, attempt)
 
-    advance.store.heartbeat.store_eventually(attempt, store)
+    run_context.store.heartbeat.store_eventually(attempt, store)
 
 
-def _with_call(transaction: Transaction, call: CallState) -> Conversation | None:
+def _with_call(transaction: Transaction, call: CallState) -> LoadedRun | None:
     """The call's run, unless the call was never stored, or a restore has lost it."""
     try:
-        conversation = events.load(transaction, run_of(call.id))
+        loaded = load_run(transaction, run_of(call.id))
     except NotFoundError:
         return None
-    found = conversation.run.calls.get(call.id)
-    return conversation if found and found.asked == call.asked else None
+    found = loaded.run.calls.get(call.id)
+    return loaded if found and found.asked == call.asked else None

@@ -2,14 +2,15 @@
 
 from fastapi import APIRouter, Response
 
-from toolpost.journal import events, listings
+from toolpost.journal.reports import listings
+from toolpost.journal.runs.read import find_call
 from toolpost.machine import visibility
-from toolpost.machine.conversation import Conversation
-from toolpost.machine.people import Access
-from toolpost.runtime.starting import CallOptions, new_call
-from toolpost.service import shapes
+from toolpost.machine.access import Access
+from toolpost.machine.history.conversation import LoadedRun
+from toolpost.runtime.new_runs import CallOptions, new_call
+from toolpost.service import schemas
 from toolpost.service.bodies import StrictRoute, reply
-from toolpost.service.context import (
+from toolpost.service.dependencies import (
     CallerAccess,
     IdempotencyKey,
     InTenant,
@@ -22,12 +23,12 @@ from toolpost.service.context import (
 router = APIRouter(route_class=StrictRoute)
 
 
-def _shown(access: Access, conversation: Conversation, call_id: str) -> Response:
-    call = conversation.run.calls[call_id]
-    return reply(shapes.Call, visibility.call_for(access, conversation, call))
+def _shown(access: Access, loaded: LoadedRun, call_id: str) -> Response:
+    call = loaded.run.calls[call_id]
+    return reply(schemas.Call, visibility.call_for(access, loaded, call))
 
 
-@router.get("/tools", response_model=shapes.ToolList)
+@router.get("/tools", response_model=schemas.ToolList)
 async def list_tools(engine: TheEngine, who: Who) -> Response:
     """The tools that the caller's scopes allow, as a model would be offered them."""
     config = engine.config
@@ -41,15 +42,15 @@ async def list_tools(engine: TheEngine, who: Who) -> Response:
         }
         for name, offer in toolset.offers.items()
     ]
-    return reply(shapes.ToolList, {"tools": tools})
+    return reply(schemas.ToolList, {"tools": tools})
 
 
-@router.post("/calls", response_model=shapes.Call)
+@router.post("/calls", response_model=schemas.Call)
 async def make_call(
     service: TheService,
     who: Who,
     access: CallerAccess,
-    body: shapes.NewCall,
+    body: schemas.NewCall,
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Put one call through the whole way, and answer with it whatever became of it."""
@@ -59,48 +60,48 @@ async def make_call(
     )
     new = new_call(engine.config, body.tool, body.arguments, options)
     started = engine.start(new, most_unfinished=service.most_unfinished)
-    conversation = await service.runner.drive_to_rest(started)
-    (call_id,) = conversation.run.calls
-    return _shown(access, conversation, call_id)
+    loaded = await service.runner.drive_to_rest(started)
+    (call_id,) = loaded.run.calls
+    return _shown(access, loaded, call_id)
 
 
-@router.get("/calls", response_model=shapes.Inbox)
+@router.get("/calls", response_model=schemas.Inbox)
 async def list_pending_calls(
     engine: TheEngine, access: InTenant, after: str | None = None, limit: PageSize = 50
 ) -> Response:
     """The calls that wait, are deferred or are in doubt, oldest first."""
     page = await engine.read(listings.pending, access, after, limit)
     calls = [visibility.call_for(access, *found) for found in page.items]
-    return reply(shapes.Inbox, {"calls": calls, "next": page.next})
+    return reply(schemas.Inbox, {"calls": calls, "next": page.next})
 
 
-@router.get("/calls/{call_id}", response_model=shapes.Call)
+@router.get("/calls/{call_id}", response_model=schemas.Call)
 async def get_call(engine: TheEngine, access: CallerAccess, call_id: str) -> Response:
-    conversation, _ = await engine.read(events.find_call, access, call_id)
-    return _shown(access, conversation, call_id)
+    loaded, _ = await engine.read(find_call, access, call_id)
+    return _shown(access, loaded, call_id)
 
 
-@router.post("/calls/{call_id}/approve", response_model=shapes.Call)
+@router.post("/calls/{call_id}/approve", response_model=schemas.Call)
 async def approve_call(
-    engine: TheEngine, access: CallerAccess, call_id: str, body: shapes.Approval | None = None
+    engine: TheEngine, access: CallerAccess, call_id: str, body: schemas.Approval | None = None
 ) -> Response:
-    body = body or shapes.Approval()
+    body = body or schemas.Approval()
     approved = await engine.decisions.approve(access, call_id, body.arguments, body.version)
     return _shown(access, approved, call_id)
 
 
-@router.post("/calls/{call_id}/deny", response_model=shapes.Call)
+@router.post("/calls/{call_id}/deny", response_model=schemas.Call)
 async def deny_call(
-    engine: TheEngine, access: CallerAccess, call_id: str, body: shapes.Denial | None = None
+    engine: TheEngine, access: CallerAccess, call_id: str, body: schemas.Denial | None = None
 ) -> Response:
-    body = body or shapes.Denial()
+    body = body or schemas.Denial()
     denied = await engine.decisions.deny(access, call_id, body.reason, body.version)
     return _shown(access, denied, call_id)
 
 
-@router.post("/calls/{call_id}/settle", response_model=shapes.Call)
+@router.post("/calls/{call_id}/settle", response_model=schemas.Call)
 async def settle_call(
-    engine: TheEngine, access: CallerAccess, call_id: str, body: shapes.Settlement
+    engine: TheEngine, access: CallerAccess, call_id: str, body: schemas.Settlement
 ) -> Response:
     """Say what became of a call in doubt."""
     settled = await engine.decisions.settle(
@@ -109,19 +110,19 @@ async def settle_call(
     return _shown(access, settled, call_id)
 
 
-@router.post("/calls/{call_id}/complete", response_model=shapes.Call)
+@router.post("/calls/{call_id}/complete", response_model=schemas.Call)
 async def complete_call(
-    engine: TheEngine, access: CallerAccess, call_id: str, body: shapes.Completion
+    engine: TheEngine, access: CallerAccess, call_id: str, body: schemas.Completion
 ) -> Response:
     """Give a deferred call its outcome."""
     completed = await engine.decisions.complete(access, call_id, body.result, body.error)
     return _shown(access, completed, call_id)
 
 
-@router.post("/calls/{call_id}/release", response_model=shapes.Call)
+@router.post("/calls/{call_id}/release", response_model=schemas.Call)
 async def release_call(
-    engine: TheEngine, access: CallerAccess, call_id: str, body: shapes.Release | None = None
+    engine: TheEngine, access: CallerAccess, call_id: str, body: schemas.Release | None = None
 ) -> Response:
     """Say that a done call was undone outside, so that its key and its quota are free again."""
-    body = body or shapes.Release()
+    body = body or schemas.Release()
     return _shown(access, await engine.decisions.release(access, call_id, body.reason), call_id)

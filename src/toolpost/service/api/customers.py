@@ -2,16 +2,16 @@
 
 from fastapi import APIRouter, HTTPException, Response
 
-from toolpost.journal import quotas
-from toolpost.machine.people import Principal
-from toolpost.service import shapes
+from toolpost.journal.claims import quotas
+from toolpost.machine.access import Principal
+from toolpost.service import schemas
 from toolpost.service.bodies import StrictRoute, reply
-from toolpost.service.context import InTenant, Operator, PageSize, TheEngine
+from toolpost.service.dependencies import InTenant, Operator, PageSize, TheEngine
 
 router = APIRouter(route_class=StrictRoute)
 
 
-@router.get("/quotas", response_model=shapes.QuotaPage)
+@router.get("/quotas", response_model=schemas.QuotaPage)
 async def list_quotas(
     engine: TheEngine,
     access: InTenant,
@@ -21,14 +21,14 @@ async def list_quotas(
 ) -> Response:
     """The totals that have been drawn on. Whoever is no operator sees only their own."""
     page = await engine.read(quotas.page, access, name, after, limit)
-    return reply(shapes.QuotaPage, {"quotas": page.items, "next": page.next})
+    return reply(schemas.QuotaPage, {"quotas": page.items, "next": page.next})
 
 
-@router.post("/erase", response_model=shapes.Erased)
-async def erase_person(engine: TheEngine, operator: Operator, body: shapes.Erasure) -> Response:
+@router.post("/erase", response_model=schemas.Erased)
+async def erase_person(engine: TheEngine, operator: Operator, body: schemas.Erasure) -> Response:
     """For operators. Removes all that a person typed and was told."""
     tenant = operator.tenant if body.tenant is None else body.tenant
     if operator.tenant not in (None, tenant):
         raise HTTPException(403, "An operator erases people of their own tenant alone.")
     count = await engine.erase(Principal(body.principal, tenant=tenant))
-    return reply(shapes.Erased, {"runs": count})
+    return reply(schemas.Erased, {"runs": count})

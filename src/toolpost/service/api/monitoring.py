@@ -3,10 +3,11 @@
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
-from toolpost.basics.jsontext import Json
-from toolpost.journal import listings, outbox
+from toolpost.basics.json_text import Json
+from toolpost.journal import outbox
+from toolpost.journal.reports import listings
 from toolpost.service.bodies import StrictRoute
-from toolpost.service.context import InTenant, Operator, TheEngine
+from toolpost.service.dependencies import InTenant, Operator, TheEngine
 
 router = APIRouter(route_class=StrictRoute)
 

@@ -7,15 +7,16 @@ from fastapi import APIRouter, Header, HTTPException, Response
 from fastapi.responses import StreamingResponse
 from msgspec.structs import replace
 
-from toolpost.journal import events, listings
+from toolpost.journal.reports import listings
+from toolpost.journal.runs.read import find_run
 from toolpost.machine import visibility
-from toolpost.machine.conversation import Conversation
-from toolpost.machine.people import Access
+from toolpost.machine.access import Access
+from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import RunStatus
-from toolpost.runtime.starting import RunOptions, new_run
-from toolpost.service import shapes
+from toolpost.runtime.new_runs import RunOptions, new_run
+from toolpost.service import schemas
 from toolpost.service.bodies import StrictRoute, reply
-from toolpost.service.context import (
+from toolpost.service.dependencies import (
     CallerAccess,
     IdempotencyKey,
     InTenant,
@@ -24,29 +25,29 @@ from toolpost.service.context import (
     TheService,
     Who,
 )
-from toolpost.service.following import event_frames
+from toolpost.service.event_stream import event_frames
 
 router = APIRouter(route_class=StrictRoute)
 
 _RECONCILE_WAIT_SECONDS = 10
 
 
-def _shown(access: Access, conversation: Conversation, status: int = 200) -> Response:
-    return reply(shapes.Run, visibility.run_for(access, conversation), status)
+def _shown(access: Access, loaded: LoadedRun, status: int = 200) -> Response:
+    return reply(schemas.Run, visibility.run_for(access, loaded), status)
 
 
-@router.post("/runs", status_code=202, response_model=shapes.Run)
+@router.post("/runs", status_code=202, response_model=schemas.Run)
 async def start_run(
     service: TheService,
     who: Who,
     access: CallerAccess,
-    body: shapes.NewRun,
+    body: schemas.NewRun,
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Accept a run. It advances in the background."""
     engine = service.engine
     if body.after is not None:
-        await engine.read(events.find_run, access, body.after)
+        await engine.read(find_run, access, body.after)
     options = RunOptions(
         principal=who, after=body.after, conversation=body.conversation, key=idempotency_key or None
     )
@@ -54,7 +55,7 @@ async def start_run(
     return _shown(access, await engine.submit(new, service.most_unfinished), 202)
 
 
-@router.get("/runs", response_model=shapes.RunPage)
+@router.get("/runs", response_model=schemas.RunPage)
 async def list_runs(
     engine: TheEngine,
     access: InTenant,
@@ -75,7 +76,7 @@ async def list_runs(
         limit=limit + 1,
     )
     last = rows[limit - 1]["id"] if len(rows) > limit else None
-    return reply(shapes.RunPage, {"runs": rows[:limit], "next": last})
+    return reply(schemas.RunPage, {"runs": rows[:limit], "next": last})
 
 
 def _seconds(moment: datetime | None) -> float | None:
@@ -84,9 +85,9 @@ def _seconds(moment: datetime | None) -> float | None:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-@router.get("/runs/{run_id}", response_model=shapes.Run)
+@router.get("/runs/{run_id}", response_model=schemas.Run)
 async def get_run(engine: TheEngine, access: CallerAccess, run_id: str) -> Response:
-    return _shown(access, await engine.read(events.find_run, access, run_id))
+    return _shown(access, await engine.read(find_run, access, run_id))
 
 
 @router.get("/runs/{run_id}/events", response_class=StreamingResponse)
@@ -101,20 +102,20 @@ async def follow_run(
 
     With `deltas`, it also carries text, reasoning and progress as they are written.
     """
-    conversation = await service.engine.read(events.find_run, access, run_id)
-    frames = event_frames(service.engine, service.feed, access, conversation, last_event_id, deltas)
+    loaded = await service.engine.read(find_run, access, run_id)
+    frames = event_frames(service.engine, service.feed, access, loaded, last_event_id, deltas)
     return StreamingResponse(
         frames, media_type="text/event-stream", headers={"x-accel-buffering": "no"}
     )
 
 
-@router.post("/runs/{run_id}/resume", response_model=shapes.Run)
+@router.post("/runs/{run_id}/resume", response_model=schemas.Run)
 async def resume_run(
-    service: TheService, access: CallerAccess, run_id: str, body: shapes.Resumption | None = None
+    service: TheService, access: CallerAccess, run_id: str, body: schemas.Resumption | None = None
 ) -> Response:
     """Let a failed or stopped run go on, or ask a tool what became of its call in doubt."""
     engine = service.engine
-    run = (await engine.read(events.find_run, access, run_id)).run
+    run = (await engine.read(find_run, access, run_id)).run
     limits = None
     if body and body.limits:
         if not access.is_operator:
@@ -128,9 +129,9 @@ async def resume_run(
     await service.runner.drive(
         engine.resume(access, run_id, owner, limits), _RECONCILE_WAIT_SECONDS
     )
-    return _shown(access, await engine.read(events.find_run, access, run_id))
+    return _shown(access, await engine.read(find_run, access, run_id))
 
 
-@router.post("/runs/{run_id}/cancel", response_model=shapes.Run)
+@router.post("/runs/{run_id}/cancel", response_model=schemas.Run)
 async def cancel_run(engine: TheEngine, access: CallerAccess, run_id: str) -> Response:
     return _shown(access, await engine.decisions.cancel(access, run_id))

@@ -6,10 +6,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.jsontext import Json, dumps
+from toolpost.basics.json_text import Json, dumps
 from toolpost.basics.messages import Attachment
-from toolpost.service.chat import narration as told
-from toolpost.service.chat.asks import Answer, Ask, Said, attachment, convert
+from toolpost.service.chat import items as told
+from toolpost.service.chat.requests import Answer, Ask, Said, attachment, convert
 
 
 class _Source(Struct, rename="camel"):

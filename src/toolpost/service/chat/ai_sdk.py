@@ -6,10 +6,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from toolpost.basics.jsontext import Json
+from toolpost.basics.json_text import Json
 from toolpost.basics.messages import Attachment
-from toolpost.service.chat import narration as told
-from toolpost.service.chat.asks import Answer, Ask, Said, attachment
+from toolpost.service.chat import items as told
+from toolpost.service.chat.requests import Answer, Ask, Said, attachment
 
 HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
 DONE = b"data: [DONE]\n\n"

@@ -8,16 +8,16 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from toolpost.basics.errors import NotFoundError
-from toolpost.basics.jsontext import Json, dumps
-from toolpost.journal import conversations
+from toolpost.basics.json_text import Json, dumps
+from toolpost.journal.runs import conversations
 from toolpost.machine import visibility
 from toolpost.machine.state import RunStatus
-from toolpost.service import shapes
+from toolpost.service import schemas
 from toolpost.service.bodies import StrictRoute, check_content_type, reply
 from toolpost.service.chat import ag_ui, ai_sdk, streams
-from toolpost.service.chat.asks import parse
+from toolpost.service.chat.requests import parse
 from toolpost.service.chat.turns import Accepted, Chat, own_access
-from toolpost.service.context import PageSize, TheEngine, TheService, Who
+from toolpost.service.dependencies import PageSize, TheEngine, TheService, Who
 
 MAX_BODY_BYTES = 16 * 2**20  # clients send the whole history each time
 
@@ -39,7 +39,7 @@ class ConversationPage(BaseModel):
     next: str | None = Field(description="Pass it as `before` for the next page.")
 
 
-class TurnRecord(shapes.Run):
+class TurnRecord(schemas.Run):
     message_id: str
 
 
@@ -117,11 +117,11 @@ async def ai_sdk_messages(chat: TheChat, until: RunId = None, limit: PageSize = 
     return Response(dumps(body), media_type="application/json")
 
 
-@router.post("/ag-ui/{conversation_id:path}/stop", response_model=shapes.Run)
-@router.post("/ai-sdk/{conversation_id:path}/stop", response_model=shapes.Run)
+@router.post("/ag-ui/{conversation_id:path}/stop", response_model=schemas.Run)
+@router.post("/ai-sdk/{conversation_id:path}/stop", response_model=schemas.Run)
 async def stop_turn(chat: TheChat) -> Response:
     """Cancel the current turn. Closing a stream does not."""
-    return reply(shapes.Run, visibility.run_for(chat.access, await chat.stop()))
+    return reply(schemas.Run, visibility.run_for(chat.access, await chat.stop()))
 
 
 @router.get("/conversations", response_model=ConversationPage)
@@ -150,5 +150,5 @@ async def get_conversation(
 
 
 def _earlier(turns: list[conversations.Turn]) -> str | None:
-    after = turns[0].conversation.run.opened.after if turns else None
+    after = turns[0].loaded.run.opened.after if turns else None
     return after[0] if after else None

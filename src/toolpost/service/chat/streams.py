@@ -5,16 +5,16 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import aclosing
 
 from toolpost.basics.errors import StoreError, ToolpostError
-from toolpost.basics.jsontext import Json
-from toolpost.journal.conversations import Turn
+from toolpost.basics.json_text import Json
+from toolpost.journal.runs.conversations import Turn
 from toolpost.machine import views
-from toolpost.machine.conversation import Conversation
+from toolpost.machine.history.conversation import LoadedRun
 from toolpost.protocols import sse
 from toolpost.service.chat import ag_ui, ai_sdk
-from toolpost.service.chat.narration import Item, reply_id
+from toolpost.service.chat.items import Item, reply_id
 from toolpost.service.chat.turns import Accepted, Chat
 from toolpost.service.errors import store_failure
-from toolpost.service.following import KEEP_ALIVE, is_resting
+from toolpost.service.event_stream import KEEP_ALIVE, is_resting
 
 _QUIET_SECONDS = 15
 
@@ -26,12 +26,12 @@ def history(
 ) -> list[Json]:
     """The reply of the run `untold` is left out, since a stream will bring it."""
     messages: list[Json] = []
-    for message_id, conversation in turns:
-        run = conversation.run
+    for message_id, loaded in turns:
+        run = loaded.run
         items: list[Item] = []
         if run.id != untold:
-            items = chat.narrator().whole(conversation)
-        prompt = views.text_of(conversation, run.prompt.text) or ""
+            items = chat.narrator().whole(loaded)
+        prompt = views.text_of(loaded, run.prompt.text) or ""
         messages += messages_of(message_id, prompt, items)
     return messages
 
@@ -47,7 +47,7 @@ async def for_ag_ui(chat: Chat, request: ag_ui.Request, accepted: Accepted) -> A
     yield sse.frame(writer.start())
     try:
         for each in accepted.decided:
-            async for frames in _told(chat, writer.write, each.conversation, each.request):
+            async for frames in _told(chat, writer.write, each.loaded, each.request):
                 yield frames
         turn = None
         if accepted.turn:
@@ -82,9 +82,9 @@ async def for_ai_sdk(chat: Chat, shown: set[str], accepted: Accepted) -> AsyncIt
         else:
             yield sse.frame(writer.start(None))
         for each in accepted.decided:
-            if shown & each.conversation.run.calls.keys():
-                writer.resume(reply_id(each.conversation.run.id, each.request))
-                async for frames in _told(chat, writer.write, each.conversation, each.request):
+            if shown & each.loaded.run.calls.keys():
+                writer.resume(reply_id(each.loaded.run.id, each.request))
+                async for frames in _told(chat, writer.write, each.loaded, each.request):
                     yield frames
         yield _frames(writer.finish())
     except ToolpostError as error:
@@ -92,13 +92,13 @@ async def for_ai_sdk(chat: Chat, shown: set[str], accepted: Accepted) -> AsyncIt
     yield ai_sdk.DONE
 
 
-async def running_turn(chat: Chat) -> Conversation | None:
+async def running_turn(chat: Chat) -> LoadedRun | None:
     turn = await chat.current_turn()
     return None if turn is None or is_resting(turn.run) else turn
 
 
 async def _told(
-    chat: Chat, write: Callable[[Item], Iterable[Json]], turn: Conversation, heard_until: int = -1
+    chat: Chat, write: Callable[[Item], Iterable[Json]], turn: LoadedRun, heard_until: int = -1
 ) -> AsyncIterator[bytes]:
     async with aclosing(chat.narrate(turn.run.id, heard_until)) as items:
         async for item in items:

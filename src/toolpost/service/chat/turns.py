@@ -9,25 +9,27 @@ from contextlib import aclosing
 from functools import partial
 
 from toolpost.basics.errors import ConflictError, ForbiddenError, NotFoundError, ToolpostError
-from toolpost.basics.jsontext import Json, source
+from toolpost.basics.json_text import Json, to_text
 from toolpost.basics.messages import Attachment, Text
-from toolpost.journal import conversations, events
-from toolpost.journal.opening import NewRun
-from toolpost.machine import commands, views
-from toolpost.machine.calls import CallState, run_of
-from toolpost.machine.conversation import Conversation
-from toolpost.machine.people import NO_TENANT, Access, Principal
+from toolpost.journal.runs import conversations
+from toolpost.journal.runs.create import NewRun
+from toolpost.journal.runs.read import find_call, find_run
+from toolpost.machine import views
+from toolpost.machine.access import NO_TENANT, Access, Principal
+from toolpost.machine.calls import commands
+from toolpost.machine.calls.transitions import CallState, run_of
+from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import UNFINISHED
-from toolpost.runtime.live import LiveDelta
-from toolpost.runtime.starting import new_run
-from toolpost.service.chat.asks import Answer, Ask, Said
-from toolpost.service.chat.narration import Item, Narrator, Question, shown_arguments
-from toolpost.service.context import Service
-from toolpost.service.following import Follower, is_resting
+from toolpost.runtime.live_deltas import LiveDelta
+from toolpost.runtime.new_runs import new_run
+from toolpost.service.chat.items import Item, ItemBuilder, Question, shown_arguments
+from toolpost.service.chat.requests import Answer, Ask, Said
+from toolpost.service.dependencies import Service
+from toolpost.service.event_stream import Follower, is_resting
 
 logger = logging.getLogger("toolpost.service")
 
-_postponed: set[asyncio.Task[Conversation]] = set()  # the loop holds tasks only weakly
+_postponed: set[asyncio.Task[LoadedRun]] = set()  # the loop holds tasks only weakly
 
 
 def own_access(who: Principal, agent: str) -> Access:
@@ -41,19 +43,19 @@ def own_access(who: Principal, agent: str) -> Access:
 class Decided:
     """A turn that a request has answered."""
 
-    conversation: Conversation
+    loaded: LoadedRun
     request: int  # the one whose reply made the calls
 
 
 @dataclasses.dataclass(frozen=True)
 class Accepted:
     decided: list[Decided]
-    turn: asyncio.Future[Conversation] | None  # of the new message
+    turn: asyncio.Future[LoadedRun] | None  # of the new message
 
     @classmethod
-    def of(cls, turn: Conversation) -> "Accepted":
+    def of(cls, turn: LoadedRun) -> "Accepted":
         """A turn that an earlier request began."""
-        future: asyncio.Future[Conversation] = asyncio.Future()
+        future: asyncio.Future[LoadedRun] = asyncio.Future()
         future.set_result(turn)
         return cls([], future)
 
@@ -79,11 +81,11 @@ class Chat:
         turn = asyncio.create_task(self._say_after(decided, ask.said, new))
         _postponed.add(turn)
         turn.add_done_callback(_forget)
-        if all(is_resting(each.conversation.run) for each in decided):
+        if all(is_resting(each.loaded.run) for each in decided):
             await asyncio.shield(turn)  # so that a refusal has its own status
         return Accepted(decided, turn)
 
-    async def current_turn(self) -> Conversation | None:
+    async def current_turn(self) -> LoadedRun | None:
         return await self._engine.read(conversations.current_turn, self.access, self._name)
 
     async def turns(
@@ -93,15 +95,15 @@ class Chat:
 
     async def open_questions(self, besides: str) -> list[Question]:
         """What this person has yet to answer, in the turns other than the run `besides`."""
-        others = [turn.conversation for turn in await self.turns()]
+        others = [turn.loaded for turn in await self.turns()]
         return [
             question
-            for conversation in others
-            if conversation.run.id != besides
-            for question in self.narrator().questions(conversation)
+            for loaded in others
+            if loaded.run.id != besides
+            for question in self.narrator().questions(loaded)
         ]
 
-    async def stop(self) -> Conversation:
+    async def stop(self) -> LoadedRun:
         """Cancel the current turn, if it is unfinished."""
         current = await self.current_turn()
         if current is None:
@@ -110,13 +112,13 @@ class Chat:
             return current
         return await self._engine.decisions.cancel(self.access, current.run.id)
 
-    def narrator(self, heard_until: int = -1) -> Narrator:
-        return Narrator(self.access, self.secrets, heard_until)
+    def narrator(self, heard_until: int = -1) -> ItemBuilder:
+        return ItemBuilder(self.access, self.secrets, heard_until)
 
     async def narrate(self, run_id: str, heard_until: int = -1) -> AsyncGenerator[Item | None]:
         """A turn, until it rests. None marks a while with nothing to tell."""
         narrator, follower = self.narrator(heard_until), await self._follower(run_id)
-        for item in narrator.news(follower.conversation):
+        for item in narrator.news(follower.loaded):
             yield item
         async with aclosing(follower.until_it_rests()) as updates:
             async for update in updates:
@@ -126,14 +128,14 @@ class Chat:
                     for item in narrator.live(update):
                         yield item
                 else:
-                    for item in narrator.news(follower.conversation):
+                    for item in narrator.news(follower.loaded):
                         yield item
-        for item in narrator.ending(follower.conversation):
+        for item in narrator.ending(follower.loaded):
             yield item
 
     async def _follower(self, run_id: str) -> Follower:
-        conversation = await self._engine.read(events.find_run, self.access, run_id)
-        return Follower(self._engine, self._service.feed, conversation)
+        loaded = await self._engine.read(find_run, self.access, run_id)
+        return Follower(self._engine, self._service.feed, loaded)
 
     # Decisions
 
@@ -145,51 +147,51 @@ class Chat:
         decided = {}
         for answer in answers:
             try:
-                conversation = await self._decide(answer)
+                loaded = await self._decide(answer)
             except (NotFoundError, ForbiddenError, ConflictError):
                 if forgives:
                     continue
                 raise
-            request = conversation.run.calls[answer.call_id].request
-            decided[run_of(answer.call_id)] = Decided(conversation, request)
+            request = loaded.run.calls[answer.call_id].request
+            decided[run_of(answer.call_id)] = Decided(loaded, request)
         return list(decided.values())
 
     async def _check(self, answer: Answer) -> None:
         """So that a request which is refused for one answer has made none of the others."""
-        conversation, call = await self._find(answer)
+        loaded, call = await self._find(answer)
         if _is_late(call, answer):
             return
         if answer.approved:
-            commands.approve(conversation.run, call, self.access, time.time())
+            commands.approve(loaded.run, call, self.access, time.time())
         else:
-            commands.deny(conversation.run, call, self.access, "", time.time())
+            commands.deny(loaded.run, call, self.access, "", time.time())
 
-    async def _decide(self, answer: Answer) -> Conversation:
+    async def _decide(self, answer: Answer) -> LoadedRun:
         """An answer that comes too late changes nothing. The stream shows what happened."""
         decisions, access = self._engine.decisions, self.access
-        conversation, call = await self._find(answer)
+        loaded, call = await self._find(answer)
         if _is_late(call, answer):
-            return conversation
+            return loaded
         try:
             if not answer.approved:
                 return await decisions.deny(access, call.id, answer.reason, answer.version)
-            changes = self._changes(conversation, call, answer.arguments or {})
+            changes = self._changes(loaded, call, answer.arguments or {})
             return await decisions.approve(access, call.id, changes or None, answer.version)
         except ConflictError:
-            conversation, call = await self._find(answer)
+            loaded, call = await self._find(answer)
             if _is_late(call, answer):
-                return conversation
+                return loaded
             raise
 
-    async def _find(self, answer: Answer) -> tuple[Conversation, CallState]:
-        conversation, call = await self._engine.read(events.find_call, self.access, answer.call_id)
-        if conversation.run.opened.name != self._name or conversation.run.opened.direct:
+    async def _find(self, answer: Answer) -> tuple[LoadedRun, CallState]:
+        loaded, call = await self._engine.read(find_call, self.access, answer.call_id)
+        if loaded.run.opened.name != self._name or loaded.run.opened.direct:
             raise NotFoundError(f"There is no call {call.id!r} in this conversation.")
-        return conversation, call
+        return loaded, call
 
-    def _changes(self, conversation: Conversation, call: CallState, arguments: Json) -> Json:
+    def _changes(self, loaded: LoadedRun, call: CallState, arguments: Json) -> Json:
         """A client sends all the arguments back, and a masked one is no edit."""
-        shown = shown_arguments(conversation, call, self.secrets)
+        shown = shown_arguments(loaded, call, self.secrets)
         return {
             name: value
             for name, value in arguments.items()
@@ -198,16 +200,16 @@ class Chat:
 
     # Messages
 
-    async def _say_after(self, decided: Sequence[Decided], said: Said, new: NewRun) -> Conversation:
+    async def _say_after(self, decided: Sequence[Decided], said: Said, new: NewRun) -> LoadedRun:
         """A message that comes with decisions follows what those decisions lead to."""
         for each in decided:
-            if not is_resting(each.conversation.run):
-                follower = await self._follower(each.conversation.run.id)
+            if not is_resting(each.loaded.run):
+                follower = await self._follower(each.loaded.run.id)
                 async for _ in follower.until_it_rests():
                     pass
         return await self._say(said, new)
 
-    async def _say(self, said: Said, new: NewRun) -> Conversation:
+    async def _say(self, said: Said, new: NewRun) -> LoadedRun:
         """A known id is a retry, an edit or a request for another reply."""
         engine, most = self._engine, self._service.most_unfinished
         known = await engine.read(conversations.turn_of_message, self.access, self._name, said.id)
@@ -227,16 +229,16 @@ class Chat:
             replaced=known.run,
             most_unfinished=most,
         )
-        conversation = await engine.database.write(branch)
+        loaded = await engine.database.write(branch)
         engine.changed()
-        return conversation
+        return loaded
 
     def _new_run(
         self, message_id: str, content: Sequence[str | Attachment], replaces: str = ""
     ) -> NewRun:
         """The key makes two copies of a request that arrive at once the same turn."""
         config = self._engine.config
-        key = source(["chat", config.name, self._name, message_id, replaces])
+        key = to_text(["chat", config.name, self._name, message_id, replaces])
         new = new_run(
             config, content, {"principal": self._who, "conversation": self._name, "key": key}
         )
@@ -248,7 +250,7 @@ def _is_late(call: CallState, answer: Answer) -> bool:
     return call.status != "waiting" or call.version != answer.version or is_overdue
 
 
-def _is_same(known: Conversation, new: NewRun) -> bool:
+def _is_same(known: LoadedRun, new: NewRun) -> bool:
     """A page that has reloaded holds the message as it was shown, which is masked."""
     first, second = known.run.prompt, new.opened.messages[-1]
     is_same_text = second.text in (first.text, views.text_of(known, first.text))
@@ -256,7 +258,7 @@ def _is_same(known: Conversation, new: NewRun) -> bool:
     return is_same_text and all(part in first.parts for part in attached)
 
 
-def _content_of(known: Conversation) -> list[str | Attachment]:
+def _content_of(known: LoadedRun) -> list[str | Attachment]:
     content: list[str | Attachment] = []
     for part in known.run.prompt.parts:
         if isinstance(part, Text):
@@ -266,7 +268,7 @@ def _content_of(known: Conversation) -> list[str | Attachment]:
     return content
 
 
-def _forget(task: asyncio.Task[Conversation]) -> None:
+def _forget(task: asyncio.Task[LoadedRun]) -> None:
     _postponed.discard(task)
     if not task.cancelled() and isinstance(error := task.exception(), ToolpostError):
         logger.info("A chat message was refused (%s).", type(error).__name__)

@@ -1,9 +1,9 @@
 """The console: server-rendered pages for approvers, operators and managers.
 
 inbox                 the queues, and one call's page
-call_forms, editing   what the buttons of that page do
+call_forms, edit_form   what the buttons of that page do
 runs, costs, chat     the other sections
-signing_in, sessions  who is at the browser
+login, sessions  who is at the browser
 visit, narrowing      what every page starts from, and the filters of its list
 display, formats      what templates are given, and how values are written
 languages             the templates in each language. Every sentence is in a template.
@@ -17,11 +17,11 @@ from pathlib import Path
 from fastapi import APIRouter, FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from toolpost.machine.people import Principal
-from toolpost.service.console import call_forms, chat, costs, editing, inbox, runs, signing_in
+from toolpost.machine.access import Principal
+from toolpost.service.console import call_forms, chat, costs, edit_form, inbox, login, runs
 from toolpost.service.console.indexer import Indexer
+from toolpost.service.console.page_request import is_page, refusal
 from toolpost.service.console.sessions import Sessions
-from toolpost.service.console.visit import is_page, refusal
 
 __all__ = ["install", "is_page", "refusal"]
 
@@ -38,7 +38,7 @@ def install(app: FastAPI, tokens: dict[str, Principal]) -> None:
             yield
 
     router = APIRouter(lifespan=lifespan)
-    for section in (signing_in, inbox, editing, call_forms, runs, costs, chat):
+    for section in (login, inbox, edit_form, call_forms, runs, costs, chat):
         router.include_router(section.router)
     app.include_router(router, include_in_schema=False)
     app.mount("/console/static", StaticFiles(directory=Path(__file__).with_name("static")))

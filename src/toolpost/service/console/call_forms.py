@@ -7,12 +7,12 @@ from urllib.parse import quote
 from fastapi import APIRouter, Form, Response
 
 from toolpost.basics.errors import ConflictError, UsageError
-from toolpost.journal import events
-from toolpost.machine.calls import CallState
-from toolpost.machine.conversation import Conversation
+from toolpost.journal.runs.read import find_call
+from toolpost.machine.calls.transitions import CallState
+from toolpost.machine.history.conversation import LoadedRun
 from toolpost.service.console.inbox import call_page
-from toolpost.service.console.narrowing import Narrowed
-from toolpost.service.console.visit import Acting, Looking, Visit
+from toolpost.service.console.list_params import QueryParams
+from toolpost.service.console.page_request import PageRequest, PostingForm, ReadingPage
 
 router = APIRouter(prefix="/console/calls/{call_id}")
 
@@ -20,20 +20,22 @@ Action = Literal["approve", "deny", "settle", "complete", "release"]
 
 
 @router.get("/release")
-async def ask_to_release(visit: Looking, narrowing: Narrowed, call_id: str) -> Response:
-    return await call_page(visit, narrowing, call_id, "release.html")
+async def ask_to_release(visit: ReadingPage, params: QueryParams, call_id: str) -> Response:
+    return await call_page(visit, params, call_id, "release.html")
 
 
 @router.get("/{action}")
-async def reopened(visit: Looking, narrowing: Narrowed, call_id: str, action: Action) -> Response:
+async def reopened(
+    visit: ReadingPage, params: QueryParams, call_id: str, action: Action
+) -> Response:
     """A refused decision leaves its address in the browser."""
-    return visit.browser.go(f"/calls/{quote(call_id)}{narrowing.query()}")
+    return visit.browser.go(f"/calls/{quote(call_id)}{params.query()}")
 
 
 @router.post("/{action}")
 async def decide(
-    visit: Acting,
-    narrowing: Narrowed,
+    visit: PostingForm,
+    params: QueryParams,
     call_id: str,
     action: Action,
     version: Annotated[int | None, Form()] = None,
@@ -41,30 +43,30 @@ async def decide(
     happened: Annotated[bool | None, Form()] = None,
     chat: Annotated[str, Form()] = "",
 ) -> Response:
-    _, before = await visit.engine.read(events.find_call, visit.access, call_id)
+    _, before = await visit.engine.read(find_call, visit.access, call_id)
     try:
         after = await _decision(visit, call_id, action, version, words.strip(), happened)
     except ConflictError:
         problem = {"kind": "conflict", "action": action, "version": version, "words": words}
-        return await call_page(visit, narrowing, call_id, status=409, problem=problem)
+        return await call_page(visit, params, call_id, status=409, problem=problem)
     except UsageError as error:
         problem = {"kind": "unusable", "action": action, "detail": str(error), "words": words}
-        return await call_page(visit, narrowing, call_id, status=422, problem=problem)
+        return await call_page(visit, params, call_id, status=422, problem=problem)
     is_news = _acts_on(before) != _acts_on(after.run.calls[call_id])
     receipt = action if is_news else "repeated"
     if chat:
         return visit.browser.go(f"/chat/{quote(chat)}", receipt, "chat")
-    return visit.browser.go(f"/calls/{call_id}{narrowing.query()}", receipt, call_id)
+    return visit.browser.go(f"/calls/{call_id}{params.query()}", receipt, call_id)
 
 
 def _decision(
-    visit: Visit,
+    visit: PageRequest,
     call_id: str,
     action: Action,
     version: int | None,
     words: str,
     happened: bool | None,
-) -> Awaitable[Conversation]:
+) -> Awaitable[LoadedRun]:
     decisions, access = visit.engine.decisions, visit.access
     if action == "approve":
         return decisions.approve(access, call_id, version=version)

@@ -7,16 +7,16 @@ from urllib.parse import quote
 from fastapi import APIRouter, Form, Response
 
 from toolpost.basics.errors import ConflictError
-from toolpost.basics.jsontext import digest
-from toolpost.journal import conversations
-from toolpost.journal.opening import CrowdedError
-from toolpost.machine.people import Access
-from toolpost.machine.state import State
-from toolpost.runtime.starting import RunOptions, new_run
-from toolpost.service.console import display
-from toolpost.service.console.visit import Acting, Looking, Visit
-from toolpost.service.context import Service, TheService
-from toolpost.service.shapes import MAX_PROMPT_LENGTH
+from toolpost.basics.json_text import digest
+from toolpost.journal.runs import conversations
+from toolpost.journal.runs.create import CrowdedError
+from toolpost.machine.access import Access
+from toolpost.machine.state import RunState
+from toolpost.runtime.new_runs import RunOptions, new_run
+from toolpost.service.console import view_models
+from toolpost.service.console.page_request import PageRequest, PostingForm, ReadingPage
+from toolpost.service.dependencies import Service, TheService
+from toolpost.service.schemas import MAX_PROMPT_LENGTH
 
 router = APIRouter(prefix="/console/chat")
 
@@ -25,18 +25,18 @@ _TURNS_SHOWN = 20
 
 
 @router.get("")
-async def new_chat(visit: Looking, service: TheService) -> Response:
+async def new_chat(visit: ReadingPage, service: TheService) -> Response:
     return await _page(visit, service, f"chat-{secrets.token_hex(8)}")
 
 
 @router.get("/{name:path}")
-async def chat(visit: Looking, service: TheService, name: str) -> Response:
+async def chat(visit: ReadingPage, service: TheService, name: str) -> Response:
     return await _page(visit, service, name)
 
 
 @router.post("/{name:path}")
 async def say(
-    visit: Acting,
+    visit: PostingForm,
     service: TheService,
     name: str,
     key: Annotated[str, Form(max_length=64)],
@@ -56,7 +56,7 @@ async def say(
 
 
 async def _page(
-    visit: Visit, service: Service, name: str, problem: str | None = None, unsent: str = ""
+    visit: PageRequest, service: Service, name: str, problem: str | None = None, unsent: str = ""
 ) -> Response:
     engine = visit.engine
     own = Access.of_owner(visit.who).within(engine.config.name)
@@ -70,11 +70,11 @@ async def _page(
         subject="chat",
         name=name,
         turns=[
-            display.turn_view(visit.access, turn.conversation, to_decide=True)
-            | {"writing": _being_written(service, turn.conversation.run)}
+            view_models.turn_view(visit.access, turn.loaded, to_decide=True)
+            | {"writing": _being_written(service, turn.loaded.run)}
             for turn in turns
         ],
-        has_earlier=bool(turns and turns[0].conversation.run.opened.after),
+        has_earlier=bool(turns and turns[0].loaded.run.opened.after),
         chats=await engine.read(conversations.listing, own, None, _CHATS_LISTED),
         key=secrets.token_hex(16),
         problem=problem,
@@ -82,7 +82,7 @@ async def _page(
     )
 
 
-def _being_written(service: Service, run: State) -> str:
+def _being_written(service: Service, run: RunState) -> str:
     """The reply so far, which its driver has already masked."""
     if run.status != "running" or not run.requests or run.requests[-1].finished is not None:
         return ""

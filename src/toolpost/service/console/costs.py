@@ -7,11 +7,11 @@ from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Query, Response
 
-from toolpost.basics.jsontext import Json
-from toolpost.journal import spending
-from toolpost.journal.costs import Total
-from toolpost.journal.spending import DAY, Item
-from toolpost.service.console.visit import Looking
+from toolpost.basics.json_text import Json
+from toolpost.journal.index import daily_costs
+from toolpost.journal.index.daily_costs import DAY, Item
+from toolpost.journal.reports.costs import Total
+from toolpost.service.console.page_request import ReadingPage
 
 router = APIRouter(prefix="/console/costs")
 
@@ -23,14 +23,14 @@ _MOST_ROWS = 50
 
 @router.get("")
 async def costs(
-    visit: Looking,
+    visit: ReadingPage,
     days: Annotated[int, Query(ge=1, le=366)] = 30,
     principal: str = "",
     tenant: str = "",
 ) -> Response:
     is_whole = await visit.catch_up()
     first_day = int(time.time() // DAY) - days + 1
-    items = await visit.engine.read(spending.by_day, visit.access, first_day, principal.strip())
+    items = await visit.engine.read(daily_costs.by_day, visit.access, first_day, principal.strip())
     if tenant := tenant.strip():
         items = [item for item in items if item.tenant == tenant]
     days_shown = range(first_day, first_day + days)

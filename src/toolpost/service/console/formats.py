@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from babel import Locale, dates, lists
 
-from toolpost.basics.jsontext import Json, loads, source
+from toolpost.basics.json_text import Json, loads, to_text
 from toolpost.basics.redact import printable, prose
 
 _ROUNDING = Context(prec=200, rounding=ROUND_HALF_UP)
@@ -45,7 +45,7 @@ def exact(value: object) -> str:
     """Nothing invisible hides, and text is quoted where its ends could not be seen."""
     if isinstance(value, str) and value and value == value.strip():
         return printable(value, keep="\n")
-    return printable(source(value))
+    return printable(to_text(value))
 
 
 def as_fields(result: str) -> Json | None:

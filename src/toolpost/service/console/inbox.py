@@ -7,20 +7,22 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 
 from toolpost.basics.errors import NotFoundError
-from toolpost.basics.jsontext import Json
-from toolpost.basics.money import plain
-from toolpost.journal import events, quotas, search
-from toolpost.journal.database import Transaction
-from toolpost.journal.listings import FoundCall
-from toolpost.journal.pages import Page
+from toolpost.basics.json_text import Json
+from toolpost.basics.money import format_amount
+from toolpost.journal.claims import quotas
+from toolpost.journal.database.base import Transaction
+from toolpost.journal.index import search
+from toolpost.journal.reports.listings import FoundCall
+from toolpost.journal.reports.pagination import Page
+from toolpost.journal.runs.read import events_of, find_call
 from toolpost.machine import visibility
-from toolpost.machine.calls import PENDING, CallState
-from toolpost.machine.conversation import Conversation
-from toolpost.machine.people import Access
-from toolpost.machine.quotas import subject_of
-from toolpost.service.console import display
-from toolpost.service.console.narrowing import PAGE_SIZE, Narrowed, Narrowing, tool_choices
-from toolpost.service.console.visit import Looking, Visit
+from toolpost.machine.access import Access
+from toolpost.machine.calls.quotas import subject_of
+from toolpost.machine.calls.transitions import PENDING, CallState
+from toolpost.machine.history.conversation import LoadedRun
+from toolpost.service.console import view_models
+from toolpost.service.console.list_params import PAGE_SIZE, ListParams, QueryParams, tool_choices
+from toolpost.service.console.page_request import PageRequest, ReadingPage
 
 router = APIRouter(prefix="/console")
 
@@ -33,18 +35,18 @@ PageNumber = Annotated[int, Query(ge=1, le=10**6)]
 
 
 @router.get("")
-async def inbox(visit: Looking, narrowing: Narrowed) -> Response:
-    return visit.browser.page("inbox.html", **await _listing(visit, narrowing, None))
+async def inbox(visit: ReadingPage, params: QueryParams) -> Response:
+    return visit.browser.page("inbox.html", **await _listing(visit, params, None))
 
 
 @router.get("/calls/{call_id}")
-async def call(visit: Looking, narrowing: Narrowed, call_id: str) -> Response:
-    return await call_page(visit, narrowing, call_id)
+async def call(visit: ReadingPage, params: QueryParams, call_id: str) -> Response:
+    return await call_page(visit, params, call_id)
 
 
 @router.get("/calls/{call_id}/conversation")
-async def conversation(visit: Looking, call_id: str, page: PageNumber = 1) -> Response:
-    found, call = await visit.engine.read(events.find_call, visit.access, call_id)
+async def conversation(visit: ReadingPage, call_id: str, page: PageNumber = 1) -> Response:
+    found, call = await visit.engine.read(find_call, visit.access, call_id)
     turns, count = await visit.engine.read(
         _turns, visit.access, found, call, TURNS_A_PAGE, page - 1
     )
@@ -58,16 +60,16 @@ async def conversation(visit: Looking, call_id: str, page: PageNumber = 1) -> Re
 
 
 async def call_page(
-    visit: Visit,
-    narrowing: Narrowing,
+    visit: PageRequest,
+    params: ListParams,
     call_id: str,
     template: str = "call.html",
     status: int = 200,
     **values: Any,
 ) -> Response:
-    found = await visit.engine.read(events.find_call, visit.access, call_id)
+    found = await visit.engine.read(find_call, visit.access, call_id)
     details = await visit.engine.read(_details, visit.access, *found)
-    listing = await _listing(visit, narrowing, found)
+    listing = await _listing(visit, params, found)
     values = {"problem": None} | details | listing | values
     return visit.browser.page(template, status, subject=call_id, **values)
 
@@ -75,42 +77,42 @@ async def call_page(
 # The list
 
 
-async def _listing(visit: Visit, narrowing: Narrowing, current: FoundCall | None) -> Json:
-    is_listed = current is not None and narrowing.queue in QUEUES
-    if narrowing.queue not in QUEUES:
+async def _listing(visit: PageRequest, params: ListParams, current: FoundCall | None) -> Json:
+    is_listed = current is not None and params.queue in QUEUES
+    if params.queue not in QUEUES:
         is_listed = current is not None and current[1].status in PENDING
         queue = current[1].status if current and is_listed else "waiting"
-        narrowing = replace(narrowing, queue=queue)
+        params = replace(params, queue=queue)
     is_whole = True
-    if narrowing.q or narrowing.queue == "decided":
+    if params.q or params.queue == "decided":
         is_whole = await visit.catch_up()
-    page = await _read_queue(visit, narrowing)
-    if current and is_listed and narrowing.queue in PENDING:
+    page = await _read_queue(visit, params)
+    if current and is_listed and params.queue in PENDING:
         if page.next and page.items and _place(current) > _place(page.items[-1]):
-            narrowing = replace(narrowing, start=current[1].id)
-            page = await _read_queue(visit, narrowing)
+            params = replace(params, start=current[1].id)
+            page = await _read_queue(visit, params)
         page = _keeping(page, current)
 
-    rows = [display.call_view(visit.access, *found) for found in page.items]
+    rows = [view_models.call_view(visit.access, *found) for found in page.items]
     return {
-        "narrowing": narrowing,
+        "narrowing": params,
         "rows": rows,
         "later": page.next,
-        "next": _next_address(narrowing, rows, page.next, current and current[1].id),
+        "next": _next_address(params, rows, page.next, current and current[1].id),
         "lengths": await visit.engine.read(search.queue_lengths, visit.access),
         "many": search.MANY,
-        "tools": tool_choices(visit, narrowing, [row["tool"] for row in rows]),
+        "tools": tool_choices(visit, params, [row["tool"] for row in rows]),
         "spans_tenants": visit.access.tenant is None,
         "is_whole": is_whole,
     }
 
 
-async def _read_queue(visit: Visit, narrowing: Narrowing) -> Page[FoundCall]:
+async def _read_queue(visit: PageRequest, params: ListParams) -> Page[FoundCall]:
     query, status = search.decided, None
-    if narrowing.queue in PENDING:
-        query, status = search.pending, narrowing.queue
-    filters = narrowing.filters(visit.browser.zone, status)
-    return await visit.engine.read(query, visit.access, filters, narrowing.start or None, PAGE_SIZE)
+    if params.queue in PENDING:
+        query, status = search.pending, params.queue
+    filters = params.filters(visit.browser.zone, status)
+    return await visit.engine.read(query, visit.access, filters, params.start or None, PAGE_SIZE)
 
 
 def _place(found: FoundCall) -> tuple[float, str]:
@@ -124,33 +126,31 @@ def _keeping(page: Page[FoundCall], current: FoundCall) -> Page[FoundCall]:
 
 
 def _next_address(
-    narrowing: Narrowing, rows: list[Json], later: str | None, current: str | None
+    params: ListParams, rows: list[Json], later: str | None, current: str | None
 ) -> str:
     """The next call that needs this person: below this one, on the next page, or above."""
     ids = [row["id"] for row in rows]
     place = ids.index(current) + 1 if current in ids else 0
     for row in rows[place:]:
-        if row["needs_me"] or narrowing.queue == "decided":
-            return f"/calls/{row['id']}{narrowing.query()}"
+        if row["needs_me"] or params.queue == "decided":
+            return f"/calls/{row['id']}{params.query()}"
     if later:
-        return f"/calls/{later}{narrowing.query(start=later)}"
-    return narrowing.query(start="")
+        return f"/calls/{later}{params.query(start=later)}"
+    return params.query(start="")
 
 
 # The call
 
 
-def _details(
-    transaction: Transaction, access: Access, conversation: Conversation, call: CallState
-) -> Json:
-    run = conversation.run
-    turns, count = _turns(transaction, access, conversation, call, _RECENT_TURNS, None)
+def _details(transaction: Transaction, access: Access, loaded: LoadedRun, call: CallState) -> Json:
+    run = loaded.run
+    turns, count = _turns(transaction, access, loaded, call, _RECENT_TURNS, None)
     return {
-        "call": display.call_view(access, conversation, call, to_decide=True),
+        "call": view_models.call_view(access, loaded, call, to_decide=True),
         "description": call.offer.spec.description if call.offer else "",
-        "history": display.history(conversation, call, events.events_of(transaction, run.id)),
+        "history": view_models.history(loaded, call, events_of(transaction, run.id)),
         "original": _original(transaction, access, call),
-        "quotas": _quota_use(transaction, access, conversation, call),
+        "quotas": _quota_use(transaction, access, loaded, call),
         "turns": turns,
         "earlier_turns": count - len(turns),
     }
@@ -159,21 +159,22 @@ def _details(
 def _turns(
     transaction: Transaction,
     access: Access,
-    conversation: Conversation,
+    loaded: LoadedRun,
     call: CallState,
     size: int,
     page: int | None,
 ) -> tuple[list[Json], int]:
     """An approver reads what led to a call that is pending, or that they had a part in."""
-    run = conversation.run
+    run = loaded.run
     acts = (*call.votes, call.edit, call.settlement, call.completion, call.release)
     acted = [act.by for act in acts if act]
     had_part = access.person is not None and access.person.id in acted
-    if not (display.sees_run(access, run) or call.status in PENDING or had_part):
+    if not (view_models.sees_run(access, run) or call.status in PENDING or had_part):
         return [], 0
-    turns, count = search.turns(transaction, conversation, run.id, size, page)
+    turns, count = search.turns(transaction, loaded, run.id, size, page)
     views = [
-        display.turn_view(access, turn, call if turn.run.id == run.id else None) for turn in turns
+        view_models.turn_view(access, turn, call if turn.run.id == run.id else None)
+        for turn in turns
     ]
     return views, count
 
@@ -183,16 +184,16 @@ def _original(transaction: Transaction, access: Access, call: CallState) -> Json
     if call.repeat_of is None:
         return None
     try:
-        return display.call_view(access, *events.find_call(transaction, access, call.repeat_of))
+        return view_models.call_view(access, *find_call(transaction, access, call.repeat_of))
     except NotFoundError:
         return None
 
 
 def _quota_use(
-    transaction: Transaction, access: Access, conversation: Conversation, call: CallState
+    transaction: Transaction, access: Access, loaded: LoadedRun, call: CallState
 ) -> list[Json]:
     """Whoever asked is shown their own totals, and not those that they share with others."""
-    run = conversation.run
+    run = loaded.run
     if call.status != "waiting" or call.hold is None:
         return []
     own = (subject_of(run, "principal"), subject_of(run, "conversation"))
@@ -205,9 +206,9 @@ def _quota_use(
                 {
                     "name": draw.name,
                     "window": draw.window,
-                    "used": plain(used),
-                    "amount": plain(draw.amount),
-                    "limit": plain(draw.limit),
+                    "used": format_amount(used),
+                    "amount": format_amount(draw.amount),
+                    "limit": format_amount(draw.limit),
                     "is_over": used + draw.amount > draw.limit,
                     "used_share": float(used / whole) * 100,
                     "amount_share": float(draw.amount / whole) * 100,

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from toolpost.basics.errors import StoreError
-from toolpost.journal import indexing
+from toolpost.journal.index import indexing
 from toolpost.runtime.engine import Engine
 
 _PAGE_SECONDS = 2  # that a page waits for the index

@@ -5,13 +5,14 @@ from typing import Annotated, get_args
 
 from fastapi import APIRouter, Form, Response
 
-from toolpost.journal import events, search
-from toolpost.machine import resuming
+from toolpost.journal.index import search
+from toolpost.journal.runs.read import events_of, find_run
+from toolpost.machine import resume
 from toolpost.machine.state import RunStatus
-from toolpost.service.console import display
+from toolpost.service.console import view_models
 from toolpost.service.console.inbox import TURNS_A_PAGE, PageNumber
-from toolpost.service.console.narrowing import PAGE_SIZE, Narrowed, tool_choices
-from toolpost.service.console.visit import Acting, Looking
+from toolpost.service.console.list_params import PAGE_SIZE, QueryParams, tool_choices
+from toolpost.service.console.page_request import PostingForm, ReadingPage
 
 router = APIRouter(prefix="/console/runs")
 
@@ -19,68 +20,70 @@ _ID = re.compile(r"(run|call)_[0-9a-z]{22}(_\d+_\d+)?", re.ASCII)
 
 
 @router.get("")
-async def runs(visit: Looking, narrowing: Narrowed, before: str = "") -> Response:
-    if pasted := _ID.fullmatch(narrowing.q.strip()):
+async def runs(visit: ReadingPage, params: QueryParams, before: str = "") -> Response:
+    if pasted := _ID.fullmatch(params.q.strip()):
         return visit.browser.go(f"/{pasted[1]}s/{pasted[0]}")
     is_whole = True
-    if narrowing.q or narrowing.tool:
+    if params.q or params.tool:
         is_whole = await visit.catch_up()
-    filters = narrowing.filters(visit.browser.zone, narrowing.status)
-    start = narrowing.start or before or None
+    filters = params.filters(visit.browser.zone, params.status)
+    start = params.start or before or None
     page = await visit.engine.read(search.runs, visit.access, filters, start, PAGE_SIZE)
-    rows = [display.run_view(visit.access, found) for found in page.items if found.run.id != before]
+    rows = [
+        view_models.run_view(visit.access, found) for found in page.items if found.run.id != before
+    ]
     return visit.browser.page(
         "runs.html",
-        narrowing=narrowing,
+        params=params,
         rows=rows,
         later=page.next,
         statuses=get_args(RunStatus),
-        tools=tool_choices(visit, narrowing, ()),
+        tools=tool_choices(visit, params, ()),
         spans_tenants=visit.access.tenant is None,
         is_whole=is_whole,
     )
 
 
 @router.get("/{run_id}")
-async def run(visit: Looking, run_id: str) -> Response:
-    found = await visit.engine.read(events.find_run, visit.access, run_id)
-    journal = await visit.engine.read(events.events_of, run_id)
+async def run(visit: ReadingPage, run_id: str) -> Response:
+    found = await visit.engine.read(find_run, visit.access, run_id)
+    journal = await visit.engine.read(events_of, run_id)
     return visit.browser.page(
         "run.html",
         subject=run_id,
         is_operator=visit.access.is_operator,
-        run=display.run_view(visit.access, found),
-        timeline=display.timeline(visit.access, found, journal),
+        run=view_models.run_view(visit.access, found),
+        timeline=view_models.timeline(visit.access, found, journal),
         turns=await visit.engine.read(search.count_turns, found),
     )
 
 
 @router.get("/{run_id}/conversation")
-async def conversation(visit: Looking, run_id: str, page: PageNumber = 1) -> Response:
-    found = await visit.engine.read(events.find_run, visit.access, run_id)
+async def conversation(visit: ReadingPage, run_id: str, page: PageNumber = 1) -> Response:
+    found = await visit.engine.read(find_run, visit.access, run_id)
     turns, count = await visit.engine.read(search.turns, found, None, TURNS_A_PAGE, page - 1)
     return visit.browser.page(
         "conversation.html",
         back=f"/runs/{run_id}",
-        turns=[display.turn_view(visit.access, turn) for turn in turns],
+        turns=[view_models.turn_view(visit.access, turn) for turn in turns],
         page=page,
         has_more=page * TURNS_A_PAGE < count,
     )
 
 
 @router.get("/{run_id}/cancel")
-async def ask_to_cancel(visit: Looking, run_id: str) -> Response:
-    found = await visit.engine.read(events.find_run, visit.access, run_id)
-    view = display.run_view(visit.access, found)
+async def ask_to_cancel(visit: ReadingPage, run_id: str) -> Response:
+    found = await visit.engine.read(find_run, visit.access, run_id)
+    view = view_models.run_view(visit.access, found)
     if "cancel" not in view["actions"]:
         return visit.browser.go(f"/runs/{run_id}", "already_over", run_id)
-    calls = [display.call_view(visit.access, found, call) for call in found.run.open_calls]
+    calls = [view_models.call_view(visit.access, found, call) for call in found.run.open_calls]
     return visit.browser.page("cancel.html", run=view, calls=calls)
 
 
 @router.post("/{run_id}/cancel")
-async def cancel(visit: Acting, run_id: str) -> Response:
-    before = await visit.engine.read(events.find_run, visit.access, run_id)
+async def cancel(visit: PostingForm, run_id: str) -> Response:
+    before = await visit.engine.read(find_run, visit.access, run_id)
     after = await visit.engine.decisions.cancel(visit.access, run_id)
     cancelled = after.run.cancelled
     is_mine = not before.run.cancelled and cancelled is not None and cancelled.by == visit.who.id
@@ -88,15 +91,15 @@ async def cancel(visit: Acting, run_id: str) -> Response:
 
 
 @router.post("/{run_id}/resume")
-async def resume(visit: Acting, run_id: str, head: Annotated[int, Form()]) -> Response:
+async def resume_run(visit: PostingForm, run_id: str, head: Annotated[int, Form()]) -> Response:
     """`head` is the run as it was shown, so that one allowance is not given twice."""
-    found = await visit.engine.read(events.find_run, visit.access, run_id)
+    found = await visit.engine.read(find_run, visit.access, run_id)
     state = found.run
-    if state.head != head or "resume" not in display.run_view(visit.access, found)["actions"]:
+    if state.head != head or "resume" not in view_models.run_view(visit.access, found)["actions"]:
         return visit.browser.go(f"/runs/{run_id}", "not_resumed", run_id)
     limits = None
-    if not resuming.reopens(state, None):
-        limits = resuming.renewed(state, visit.engine.config.limits)
+    if not resume.reopens(state, None):
+        limits = resume.renewed(state, visit.engine.config.limits)
     owner = visit.access.as_owner(state.principal)
     await visit.engine.decisions.reopen(visit.access, run_id, limits, owner)
     return visit.browser.go(f"/runs/{run_id}", "resume", run_id)

@@ -6,9 +6,9 @@ import secrets
 from itsdangerous import BadSignature, TimestampSigner
 
 from toolpost.basics.credentials import fingerprint
-from toolpost.basics.jsontext import digest
-from toolpost.journal import signouts
-from toolpost.machine.people import Principal
+from toolpost.basics.json_text import digest
+from toolpost.journal import sessions
+from toolpost.machine.access import Principal
 from toolpost.runtime.engine import Engine
 
 SESSION_COOKIE = "toolpost_session"
@@ -38,14 +38,14 @@ class Sessions:
     async def person(self, cookie: str) -> Principal | None:
         if opened := self._opened(cookie):
             session, person = opened
-            if not await self._engine.read(signouts.has, session):
+            if not await self._engine.read(sessions.has, session):
                 return person
         return None
 
     async def end(self, cookie: str) -> None:
         if opened := self._opened(cookie):
             session, _ = opened
-            await self._engine.database.write(lambda t: signouts.add(t, session, SESSION_SECONDS))
+            await self._engine.database.write(lambda t: sessions.add(t, session, SESSION_SECONDS))
 
     def _opened(self, cookie: str) -> tuple[str, Principal] | None:
         try:

@@ -1,0 +1,1 @@
+"""Running work in a transaction, and the tables that it runs on."""

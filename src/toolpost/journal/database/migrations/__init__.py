@@ -1,0 +1,1 @@
+"""Bringing an older store up to date. Nothing else knows an older format."""

@@ -1,0 +1,1 @@
+"""Storing and reading one run, and who may drive it."""

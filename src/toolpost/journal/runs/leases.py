@@ -1,0 +1,158 @@
+"""Who may drive a run, and whether an attempt at a write may still act."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from toolpost.journal.database.base import Row, Transaction, batches, marks, updating
+from toolpost.journal.runs.read import is_id
+from toolpost.machine.calls.outcomes import Liveness
+from toolpost.machine.calls.transitions import run_of
+
+LEASE_SECONDS = 15.0
+
+_EPOCHS_PAST_ANY_DRIVER = 100_000
+
+
+def lock(transaction: Transaction, run_id: str) -> bool:
+    """Keep others from appending until this transaction ends. False if there is no such run."""
+    sql = "UPDATE toolpost_runs SET head = head WHERE id = ?"
+    return is_id(run_id) and transaction.execute(sql, (run_id,)) > 0
+
+
+def acquire(transaction: Transaction, run_id: str) -> int | None:
+    """The new epoch, or None while another driver's lease lasts."""
+    sql = """
+        UPDATE toolpost_runs SET lease_epoch = lease_epoch + 1, lease_until = clock() + ?
+        WHERE id = ? AND lease_until <= clock() RETURNING lease_epoch
+    """
+    row = transaction.row(sql, (LEASE_SECONDS, run_id))
+    return row["lease_epoch"] if row else None
+
+
+def insert_held(transaction: Transaction, run: Row, epoch: int) -> None:
+    """Store a new run's row, with its lease already taken."""
+    sql = f"""
+        INSERT INTO toolpost_runs ({", ".join(run)}, lease_epoch, lease_until)
+        VALUES ({marks(run)}, ?, clock() + ?)
+    """
+    transaction.execute(sql, [*run.values(), epoch, LEASE_SECONDS])
+
+
+def release(transaction: Transaction, run_id: str, epoch: int) -> None:
+    """The epoch moves on, so that a heartbeat already on its way cannot take the lease back."""
+    sql = """
+        UPDATE toolpost_runs SET lease_until = 0, lease_epoch = lease_epoch + 1
+        WHERE id = ? AND lease_epoch = ? RETURNING agent, due
+    """
+    if row := transaction.row(sql, (run_id, epoch)):
+        transaction.enqueue(row["agent"], run_id, row["due"])
+
+
+def is_held(transaction: Transaction, run_id: str) -> bool:
+    sql = "SELECT 1 FROM toolpost_runs WHERE id = ? AND lease_until > clock()"
+    return transaction.row(sql, (run_id,)) is not None
+
+
+def epoch_of(transaction: Transaction, run_id: str) -> int | None:
+    row = transaction.row("SELECT lease_epoch FROM toolpost_runs WHERE id = ?", (run_id,))
+    return row["lease_epoch"] if row else None
+
+
+def revoke_all(transaction: Transaction) -> None:
+    """After a restore. A driver may hold a later epoch than any that the store remembers."""
+    sql = "UPDATE toolpost_runs SET lease_epoch = lease_epoch + ?, lease_until = 0"
+    transaction.execute(f"{sql} WHERE status <> 'done'", (_EPOCHS_PAST_ANY_DRIVER,))
+
+
+def renew(transaction: Transaction, held: Sequence[tuple[str, int]]) -> None:
+    """A run that someone has locked is passed over, so that it cannot cost the others theirs."""
+    by_epoch = defaultdict(list)
+    for run_id, epoch in held:
+        by_epoch[epoch].append(run_id)
+    for epoch, run_ids in by_epoch.items():
+        for some in batches(run_ids):
+            where = f"id IN ({marks(some)}) AND lease_epoch = ?"
+            ours = f"SELECT id FROM toolpost_runs WHERE {where} {transaction.skip_locked}"
+            sql = f"UPDATE toolpost_runs SET lease_until = clock() + ? WHERE id IN ({ours})"
+            transaction.execute(sql, [LEASE_SECONDS, *some, epoch])
+
+
+def disturbed(transaction: Transaction, held: Sequence[tuple[str, int]]) -> list[tuple[str, int]]:
+    """The leases whose runs have been cancelled, or taken by another driver."""
+    found = set(held)
+    for some in batches([run_id for run_id, _ in held]):
+        where = f"id IN ({marks(some)}) AND cancelled = 0"
+        for row in transaction.rows(
+            f"SELECT id, lease_epoch FROM toolpost_runs WHERE {where}", some
+        ):
+            found.discard((row["id"], row["lease_epoch"]))
+    return sorted(found)
+
+
+def due_runs(transaction: Transaction, agent: str, limit: int) -> list[str]:
+    sql = """
+        SELECT id FROM toolpost_runs WHERE agent = ? AND due <= clock() AND lease_until <= clock()
+        ORDER BY due LIMIT ?
+    """
+    return transaction.column("id", sql, (agent, limit))
+
+
+def postpone(transaction: Transaction, agent: str, run_id: str, until: float) -> None:
+    if lock(transaction, run_id):
+        transaction.enqueue(agent, run_id, until)
+
+
+# Attempts
+
+
+def begin_attempt(transaction: Transaction, attempt: str, call_id: str) -> None:
+    sql = """
+        INSERT INTO toolpost_attempts (id, run_id, call_id, alive_until)
+        VALUES (?, ?, ?, clock() + ?)
+    """
+    transaction.execute(sql, (attempt, run_of(call_id), call_id, LEASE_SECONDS))
+
+
+def suspect_attempt(transaction: Transaction, call_id: str) -> None:
+    """A restore may have lost an attempt that is still alive. It goes by its call's id."""
+    row = {"id": call_id, "run_id": run_of(call_id), "call_id": call_id, "alive_until": 0}
+    change = updating("id", "alive_until", "is_dead")
+    transaction.insert("toolpost_attempts", [row | {"is_dead": 0}], change)
+
+
+def vouch_for(transaction: Transaction, attempts: Sequence[str]) -> None:
+    """Takes the ids of attempts, and those of their calls."""
+    for some in batches(attempts):
+        change = "UPDATE toolpost_attempts SET alive_until = clock() + ?, is_dead = 0"
+        transaction.execute(f"{change} WHERE id IN ({marks(some)})", [LEASE_SECONDS, *some])
+
+
+def end_attempt(transaction: Transaction, attempt: str) -> None:
+    transaction.execute("DELETE FROM toolpost_attempts WHERE id = ?", (attempt,))
+
+
+def liveness(transaction: Transaction, call_id: str) -> Liveness:
+    sql = """
+        SELECT alive_until > clock() AS is_vouched_for FROM toolpost_attempts
+        WHERE run_id = ? AND call_id = ? AND is_dead = 0
+    """
+    attempts = transaction.column("is_vouched_for", sql, (run_of(call_id), call_id))
+    if any(attempts):
+        return "alive"
+    return "silent" if attempts else "over"
+
+
+def declare_dead(transaction: Transaction, call_id: str) -> None:
+    """Only for someone who has watched the call stay silent while the store took writes."""
+    sql = """
+        UPDATE toolpost_attempts SET is_dead = 1
+        WHERE run_id = ? AND call_id = ? AND alive_until <= clock()
+    """
+    transaction.execute(sql, (run_of(call_id), call_id))
+
+
+def probe(transaction: Transaction) -> None:
+    """A write whose only purpose is to succeed."""
+    transaction.insert(
+        "toolpost_health", [{"id": 1, "at": transaction.now()}], updating("id", "at")
+    )

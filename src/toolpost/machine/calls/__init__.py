@@ -1,0 +1,1 @@
+"""The rules for one call, from the model's request to its outcome."""

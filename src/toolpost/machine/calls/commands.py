@@ -1,0 +1,309 @@
+"""What people may do to a run. Each command gives the events to append, or raises.
+
+The first decision wins. The same person repeating it changes nothing, so that a request can be
+retried, and anyone else is told who decided, and what.
+"""
+
+from collections.abc import Iterable
+
+from toolpost.basics.errors import ConflictError, ForbiddenError, UsageError
+from toolpost.basics.text import cut_to_bytes
+from toolpost.machine import events as ev
+from toolpost.machine.access import ANONYMOUS, EVERY_APPROVER, OPERATOR, Access, Principal
+from toolpost.machine.calls import outcomes
+from toolpost.machine.calls.admission import has_same_values
+from toolpost.machine.calls.transitions import UNDECIDED, CallState
+from toolpost.machine.decide import abandon
+from toolpost.machine.state import RunState
+
+# Who may act
+
+
+def _person(access: Access) -> Principal:
+    return access.person or ANONYMOUS
+
+
+def _is_in_charge(access: Access) -> bool:
+    """Code that holds the store, or an operator."""
+    return access.trusted or access.is_operator
+
+
+def _is_outsider(state: RunState, access: Access) -> bool:
+    """An operator of no tenant is not the tenant's own person of the same id."""
+    if access.trusted and not access.is_operator:
+        return False  # a bare name, as in by="li", means the person in the run's own tenant
+    return _person(access).tenant != state.opened.tenant
+
+
+def _is_requester(state: RunState, access: Access) -> bool:
+    return _person(access).id == state.opened.principal and not _is_outsider(state, access)
+
+
+def _passes_approver(state: RunState, call: CallState, access: Access) -> bool:
+    """A call with an approver needs that scope, and someone other than the person who asked."""
+    if call.approver is None:
+        return True
+    scopes = _person(access).scopes
+    has_scope = call.approver in scopes or {OPERATOR, EVERY_APPROVER} <= scopes
+    return has_scope and not _is_requester(state, access)
+
+
+def may_deny(state: RunState, call: CallState, access: Access) -> bool:
+    return _passes_approver(state, call, access)
+
+
+def may_approve(state: RunState, call: CallState, access: Access) -> bool:
+    """The requester never counts as one of several approvers."""
+    needs_several = call.hold is not None and call.hold.request.approvals > 1
+    if needs_several and _is_requester(state, access):
+        return False
+    return _passes_approver(state, call, access)
+
+
+def may_settle(state: RunState, call: CallState, access: Access) -> bool:
+    """Who may settle may release. A visitor must be an operator, or the call's approver."""
+    if call.approver is None:
+        return _is_in_charge(access)
+    return _passes_approver(state, call, access)
+
+
+def may_complete(state: RunState, call: CallState, access: Access) -> bool:
+    """A browser may answer its own read. Nobody reports on their own write but an operator."""
+    if _is_in_charge(access):
+        return True
+    if _is_requester(state, access):
+        return not call.has_effect
+    return may_settle(state, call, access)
+
+
+def may_act(state: RunState, call: CallState, access: Access) -> bool:
+    """Whether this person can move a pending call on, and so may see its exact arguments."""
+    if call.status == "in_doubt":
+        return may_settle(state, call, access)
+    if call.status == "deferred":
+        return may_complete(state, call, access)
+    return may_approve(state, call, access)
+
+
+def _forbidden(call: CallState, access: Access, action: str) -> ForbiddenError:
+    if call.approver:
+        needs = f"the scope {call.approver!r}, and someone other than the person who asked"
+    elif action == "decide":
+        needs = "people other than the person who asked"
+    else:
+        needs = "an operator"
+    return ForbiddenError(f"{_person(access).id} may not {action} {call.id}: that takes {needs}.")
+
+
+# Approving and denying
+
+
+def check_version(call: CallState, shown: int | None) -> None:
+    """A decision names what its maker was shown, where the caller can say so."""
+    if shown is not None and shown != call.version:
+        raise ConflictError(f"{call.id} has changed since it was shown. Look at it again.")
+
+
+def approve(state: RunState, call: CallState, access: Access, now: float) -> list[ev.Event]:
+    if not may_approve(state, call, access):
+        raise _forbidden(call, access, "decide")
+    by, outsider = _person(access).id, _is_outsider(state, access)
+    was_denied = isinstance(call.decision, ev.Objected)
+    has_lapsed = call.status == "expired" or call.is_suspended
+    if _is_among(call.votes, by, outsider) and not (was_denied or has_lapsed):
+        return []
+    hold = _open_hold(call, now)
+    if len(call.votes) + 1 < hold.request.approvals:
+        return [ev.Endorsed(call.id, by, outsider)]
+    return [ev.Approved(call.id, by, outsider)]
+
+
+def deny(
+    state: RunState, call: CallState, access: Access, reason: str, now: float
+) -> list[ev.Event]:
+    """One denial ends it, however many have approved."""
+    if not may_deny(state, call, access):
+        raise _forbidden(call, access, "decide")
+    by, outsider = _person(access).id, _is_outsider(state, access)
+    if isinstance(call.decision, ev.Objected) and _is_among([call.decision], by, outsider):
+        return []
+    _open_hold(call, now)
+    words = "Not run: a person denied this call."
+    if reason:
+        words += f" Reason: {reason}"
+    return [ev.Objected(call.id, by, outsider, reason), ev.Denied(call.id, words)]
+
+
+def _is_among(votes: Iterable[ev.Vote], by: str, outsider: bool) -> bool:
+    return any((vote.by, vote.outsider) == (by, outsider) for vote in votes)
+
+
+def _open_hold(call: CallState, now: float) -> ev.Held:
+    """The request that a decision answers. Raises if there is none to answer."""
+    if call.is_suspended or (call.status == "refused" and call.hold and not call.decision):
+        raise ConflictError(f"{call.id} is {_in_words(call)}. {call.note or call.result}")
+    if call.status == "expired" or (call.status == "waiting" and call.has_expired(now)):
+        raise ConflictError(
+            f"The confirmation of {call.id} has expired. Resume the run, and the model is told so."
+        )
+    if isinstance(call.decision, ev.Objected):
+        raise ConflictError(f"{call.id} was already denied by {call.decision.by}.")
+    if call.decision:
+        people = " and ".join(vote.by for vote in call.votes)
+        raise ConflictError(f"{call.id} was already approved by {people}.")
+    if call.status != "waiting" or call.hold is None:
+        raise ConflictError(f"{call.id} is not waiting for a decision: it is {call.status}.")
+    return call.hold
+
+
+def _in_words(call: CallState) -> str:
+    return call.status.replace("_", " ")
+
+
+def check_unchanged_by_review(
+    state: RunState, shown: CallState, call: CallState, access: Access
+) -> None:
+    """A review on the way to an approval may have asked anew, for what its maker has not seen."""
+    if call.version == shown.version or not (shown.values and call.values):
+        return
+    if not has_same_values(call, shown.values, call.values):
+        raise ConflictError(f"A deploy has changed the values of {call.id}. Look at it again.")
+    if not may_approve(state, call, access):
+        raise ConflictError(f"Since a deploy, {call.id} needs the approval of someone else.")
+
+
+def check_edit(
+    state: RunState, call: CallState, access: Access, names: Iterable[str], now: float
+) -> None:
+    """Raises unless this person may now change these arguments."""
+    if not may_approve(state, call, access):
+        raise _forbidden(call, access, "decide")
+    editable = _open_hold(call, now).request.editable
+    if outside := set(names).difference(editable):
+        allowed = ", ".join(editable) or "none"
+        raise UsageError(
+            f"{', '.join(sorted(outside))[:200]} cannot be edited. "
+            f"The editable arguments of {call.tool} are: {allowed}."
+        )
+
+
+def edit(call: CallState, access: Access, arguments: str) -> list[ev.Event]:
+    """The call goes back to the start of the way. `after_edit` takes its new verdict."""
+    return [ev.Edited(call.id, _person(access).id, arguments)]
+
+
+def editors_approval(
+    state: RunState, call: CallState, access: Access, now: float
+) -> list[ev.Event]:
+    """It is the first of the new ones, unless the new values need another approver."""
+    return approve(state, call, access, now) if may_approve(state, call, access) else []
+
+
+def after_edit(call: CallState, verdict: list[ev.Event]) -> list[ev.Event]:
+    """An edited call is held afresh. Any other verdict makes it a bad edit, which is not kept."""
+    match verdict:
+        case [ev.Held()]:
+            return verdict
+        case [ev.Result(result=why)]:
+            raise UsageError(f"{call.id} still waits, since the edited call could not run. {why}")
+    raise UsageError(f"{call.id} still waits: the edit would make it the same as another call.")
+
+
+# Outcomes that come from outside
+
+
+def settle(
+    state: RunState,
+    call: CallState,
+    access: Access,
+    happened: bool,
+    result: str,
+    liveness: outcomes.Liveness,
+) -> list[ev.Event]:
+    if not may_settle(state, call, access):
+        raise _forbidden(call, access, "settle")
+    by, earlier = _person(access).id, call.settlement
+    result = cut_to_bytes(result, state.limits.result_bytes)
+    if happened and _may_have_happened_after_all(call):
+        return outcomes.settled_as_done(call, result, by)
+    if earlier:
+        was_done = isinstance(earlier, ev.SettledDone)
+        if (earlier.by, was_done) == (by, happened) and not call.flagged:
+            return []
+        if happened and call.flagged:
+            return []
+        what = "happened" if was_done else "not happened"
+        raise ConflictError(f"{call.id} was already settled as {what} by {earlier.by}.")
+    if call.status == "running":
+        raise ConflictError(
+            f"{call.id} is marked as running. "
+            "If its process is gone, resume or cancel the run first."
+        )
+    if call.status != "in_doubt":
+        raise ConflictError(f"{call.id} is not in doubt: it is {call.status}.")
+    if happened:
+        return outcomes.settled_as_done(call, result, by)
+    if liveness != "over":
+        raise ConflictError(
+            f"{call.id} is still running, so it may yet happen. Its result will settle it."
+        )
+    words = cut_to_bytes(f"{outcomes.DID_NOT_HAPPEN} {result}".strip(), state.limits.result_bytes)
+    return [outcomes.settled_as_not_done(state, call, words, by)]
+
+
+def _may_have_happened_after_all(call: CallState) -> bool:
+    """Whether "it happened" would correct the outcome of a write that could have run."""
+    could_have_run = call.has_effect and (call.claim is not None or call.was_cleared)
+    return could_have_run and call.status not in (*UNDECIDED, "done")
+
+
+def complete(
+    state: RunState, call: CallState, access: Access, happened: bool, result: str
+) -> list[ev.Event]:
+    """A completion that comes while the tool still runs is kept, and counts once it defers."""
+    if not may_complete(state, call, access):
+        raise _forbidden(call, access, "complete")
+    result = cut_to_bytes(result, state.limits.result_bytes)
+    by, earlier = _person(access).id, call.completion
+    if happened and _may_have_happened_after_all(call):
+        return outcomes.happened(call, result, by)
+    if earlier and (earlier.happened, earlier.result) == (happened, result):
+        return []
+    corrects_earlier = earlier and happened and not earlier.happened and call.status in UNDECIDED
+    if earlier and not corrects_earlier:
+        raise ConflictError(f"{call.id} was already completed by {earlier.by}, in another way.")
+    completion = ev.Completed(call.id, happened, by, result)
+    if call.status in UNDECIDED:
+        is_final = call.was_deferred or (happened and call.status == "in_doubt")
+        return [completion, outcomes.completed(completion)] if is_final else [completion]
+    if call.flagged and call.result == outcomes.STARTED_AFTER_ALL:
+        return [] if happened else [ev.Contradicted(call.id, result, by)]
+    if happened and call.flagged and call.status == "done":
+        return []
+    if call.settlement:
+        raise ConflictError(f"{call.id} was already settled by {call.settlement.by}.")
+    raise ConflictError(f"{call.id} is not deferred: it is {call.status}.")
+
+
+def release(state: RunState, call: CallState, access: Access, reason: str) -> list[ev.Event]:
+    if not may_settle(state, call, access):
+        raise _forbidden(call, access, "release")
+    by = _person(access).id
+    if call.release:
+        if call.release.by == by:
+            return []
+        raise ConflictError(f"{call.id} was already released by {call.release.by}.")
+    if call.status != "done" and not call.keeps_key:
+        raise ConflictError(
+            f"{call.id} is {call.status}. Only a call that is done, or that was settled as not "
+            "having happened, can be released."
+        )
+    if call.repeat_of:
+        raise ConflictError(f"{call.id} was a repeat, and did not run. Release {call.repeat_of}.")
+    return [ev.Released(call.id, by, reason)]
+
+
+def cancel(state: RunState, by: str | None) -> list[ev.Event]:
+    if state.cancelled or state.status == "done":
+        return []
+    return [ev.Cancelled(by), *abandon(state, "the run was cancelled")]

@@ -1,0 +1,215 @@
+"""The one record of a call, which the library, the API, notices and the audit all give."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, Literal
+
+from toolpost.basics.json_text import Json, loads
+from toolpost.basics.money import format_amount
+from toolpost.basics.redact import MASK
+from toolpost.machine import events as ev
+from toolpost.machine.calls.transitions import CallState, CallStatus
+from toolpost.machine.history.conversation import LoadedRun
+from toolpost.machine.privacy import (
+    Arguments,
+    Holds,
+    Name,
+    StaffWords,
+    Structure,
+    Words,
+    members_of,
+)
+from toolpost.machine.toolset import Effect
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of a tool, as it was when this value was made. Sensitive values are masked.
+
+    Attributes:
+        time: When it was asked for.
+        arguments: As JSON values. They are exact in `Run.pending`, for whoever must decide.
+        approver: The scope that its approvers must hold.
+        expires: When its request for approval, its approval or its deferral lapses.
+        reason: Why it was denied. The model is told, so the customer may read it.
+        result: The text that the model is sent.
+        repeat_of: The earlier call that it repeats, or may repeat.
+        note: For staff: why it is in doubt or was refused, or what to know before approving.
+        flagged: Later evidence contradicted its outcome.
+        rule: The rule that held or refused it.
+        version: It changes when what a decider is shown does. Pass it to `approve`.
+        summary: The tool's own sentence for an approver.
+        approvals: How many different people must approve.
+        original_arguments: As they were before an approver edited them.
+        idempotency_key: What its tool is given to name the action, once it is held or started.
+        bound: What the application adds to its arguments, out of the model's sight.
+    """
+
+    id: Structure[str]
+    run_id: Structure[str]
+    time: Structure[datetime]
+    agent: Structure[str]
+    principal: Name[str]
+    tool: Words[str]
+    effect: Structure[Effect | None]
+    arguments: Arguments[dict[str, Any]]
+    status: Structure[CallStatus]
+    approver: Structure[str | None]
+    expires: Structure[datetime | None]
+    decision: Structure[Literal["approved", "denied"] | None]
+    decided_by: Name[str | None]
+    decided_at: Structure[datetime | None]
+    reason: Words[str | None]
+    settled_by: Name[str | None]
+    result: Words[str | None]
+    repeat_of: Structure[str | None]
+    attempts: Structure[int]
+    seconds: Structure[float | None]
+    cost: Structure[Decimal]
+    currency: Structure[str]
+    note: StaffWords[str | None]
+    flagged: Structure[bool]
+    tenant: Name[str | None]
+    rule: Structure[str | None]
+    version: Structure[int]
+    summary: Words[str | None]
+    approvals: Structure[int | None]
+    approved_by: Name[list[str]]
+    editable: Structure[list[str]]
+    edited_by: Name[str | None]
+    original_arguments: Arguments[dict[str, Any] | None]
+    completed_by: Name[str | None]
+    released_by: Name[str | None]
+    idempotency_key: Structure[str | None]
+    bound: StaffWords[dict[str, Any] | None]
+    started: Structure[datetime | None]
+    finished: Structure[datetime | None]
+
+    def __repr__(self) -> str:
+        shown = ("id", "tool", "arguments", "bound", "status", "result", "repeat_of", "note")
+        members = [
+            f"{name}={value!r}" for name in shown if (value := getattr(self, name)) is not None
+        ]
+        return f"Call({', '.join(members)})"
+
+
+_TIMES = ("time", "expires", "decided_at", "started", "finished")
+_DECIDED_ON = ("summary", "bound")  # which are shown as exactly as the arguments are
+_WORDS = [
+    name for name, holds in members_of(Call).items() if holds in (Holds.WORDS, Holds.STAFF_WORDS)
+]
+STAFF_ONLY = [name for name, holds in members_of(Call).items() if holds is Holds.STAFF_WORDS]
+
+
+def call_record(loaded: LoadedRun, call: CallState, exact: bool = False) -> Json:
+    """A `Call` as JSON. `exact` is for someone who must decide it, and so see its values whole."""
+    members = _members(loaded, call, exact)
+    times = {name: timestamp(members[name]) for name in _TIMES}
+    return members | times | {"cost": format_amount(call.cost)}
+
+
+def call_of(loaded: LoadedRun, call: CallState, exact: bool = False) -> Call:
+    members = _members(loaded, call, exact)
+    times: Json = {
+        name: members[name] and datetime.fromtimestamp(members[name], UTC) for name in _TIMES
+    }
+    return Call(**members | times)
+
+
+def call_from(record: Json) -> Call:
+    times: Json = {name: record[name] and datetime.fromisoformat(record[name]) for name in _TIMES}
+    members: Json = record | times | {"cost": Decimal(record["cost"])}
+    return Call(**members)
+
+
+def _members(loaded: LoadedRun, call: CallState, exact: bool) -> Json:
+    run, decision, unedited = loaded.run, call.decision, call.unedited
+    request = call.hold and call.hold.request
+    bound = call.values and call.values.bound
+    members: Json = {
+        "id": call.id,
+        "run_id": run.id,
+        "time": call.asked,
+        "agent": run.opened.agent,
+        "principal": run.opened.principal,
+        "tool": call.tool,
+        "effect": call.offer and call.offer.effect,
+        "arguments": arguments_of(loaded, call, exact),
+        "status": call.status,
+        "approver": call.approver,
+        "expires": call.deadline,
+        "decision": decision and ("approved" if isinstance(decision, ev.Approved) else "denied"),
+        "decided_by": decision and decision.by,
+        "decided_at": decision and decision.at,
+        "reason": (decision.reason or None) if isinstance(decision, ev.Objected) else None,
+        "settled_by": call.settlement and call.settlement.by,
+        "result": _result(loaded, call),
+        "repeat_of": call.repeat_of,
+        "attempts": call.attempts,
+        "seconds": seconds_between(call.started, call.finished),
+        "cost": call.cost,
+        "currency": run.opened.currency,
+        "note": call.note or None,
+        "flagged": call.flagged,
+        "tenant": run.opened.tenant,
+        "rule": call.rule,
+        "version": call.version,
+        "summary": request and (request.summary or None),
+        "approvals": request and request.approvals,
+        "approved_by": [vote.by for vote in call.votes if not isinstance(vote, ev.Objected)],
+        "editable": list(request.editable) if request else [],
+        "edited_by": call.edit and call.edit.by,
+        "original_arguments": unedited and _shown(loaded, call, unedited, exact),
+        "completed_by": call.completion and call.completion.by,
+        "released_by": call.release and call.release.by,
+        "idempotency_key": call.idempotency_key,
+        "bound": loads(bound) if bound else None,
+        "started": call.started,
+        "finished": call.finished,
+    }
+    masked = [name for name in _WORDS if not (exact and name in _DECIDED_ON)]
+    members |= {name: loaded.masker.deep(members[name]) for name in masked}
+    return members | {"tool": call.tool} if call.offer else members  # else a model made it up
+
+
+def arguments_of(loaded: LoadedRun, call: CallState, exact: bool = False) -> Json:
+    return _shown(loaded, call, call.arguments, exact)
+
+
+def _shown(loaded: LoadedRun, call: CallState, text: str, exact: bool) -> Json:
+    arguments: Json = loads(text)
+    if exact:
+        return arguments
+    if call.sensitive:
+        hidden = set(call.sensitive)
+        if call.values is None:  # a refused call may hold the value under a misspelt name
+            declared = call.offer.spec.schema.get("properties", {}) if call.offer else {}
+            hidden |= arguments.keys() - declared.keys()
+        arguments |= dict.fromkeys(hidden & arguments.keys(), MASK)
+    masked: Json = loaded.masker.deep(arguments)
+    return masked
+
+
+def result_of(loaded: LoadedRun, call: CallState) -> str | None:
+    result = _result(loaded, call)
+    return result and loaded.masker.known(result)
+
+
+def _result(loaded: LoadedRun, call: CallState) -> str | None:
+    """The result of an edited call quotes its arguments, where even a short value is masked."""
+    if call.result and call.edit:
+        return call.result.replace(call.arguments, ev.encode(arguments_of(loaded, call)))
+    return call.result
+
+
+def timestamp(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def seconds_between(start: float | None, end: float | None) -> float | None:
+    if start is None or end is None:
+        return None
+    return round(max(0, end - start), 3)

@@ -1,0 +1,1 @@
+"""A conversation's turns together: what is sent, shortened and erased."""

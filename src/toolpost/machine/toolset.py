@@ -1,0 +1,57 @@
+"""The tools as a run was offered them. A journal stores each distinct list once."""
+
+import hashlib
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import cached_property
+from typing import Literal, Self
+
+import msgspec
+
+from toolpost.basics.json_text import Number, to_text
+from toolpost.basics.messages import ToolSpec
+from toolpost.basics.text import estimate_tokens
+from toolpost.machine.events import ZERO, encode
+
+Effect = Literal["read", "idempotent", "write"]
+
+
+class OfferedTool(msgspec.Struct, frozen=True, omit_defaults=True):
+    spec: ToolSpec
+    effect: Effect
+    asks: bool = False  # it may need a confirmation
+    parallel: bool = False
+    cost: Decimal = ZERO
+    sensitive: tuple[str, ...] = ()
+    definition: str = ""  # a digest of the tool, by which a process knows another version of it
+
+
+_decode = msgspec.json.Decoder(tuple[list[OfferedTool], list[str]], float_hook=Number).decode
+
+
+class Toolset:
+    def __init__(self, offers: Iterable[OfferedTool] = (), withheld: Iterable[str] = ()) -> None:
+        """`withheld` are the sensitive arguments of tools that a model is not shown but may try."""
+        self.offers = {offer.spec.name: offer for offer in offers}
+        self.specs = [offer.spec for offer in self.offers.values()]
+        self._withheld = sorted(withheld)
+        self.sensitive = frozenset(self._withheld).union(
+            *(offer.sensitive for offer in self.offers.values())
+        )
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        return cls(*_decode(text))
+
+    @cached_property
+    def text(self) -> str:
+        return encode([list(self.offers.values()), self._withheld])
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the exact text, since the order of a schema's keys is part of what is sent."""
+        return hashlib.sha256(self.text.encode()).hexdigest()[:32]
+
+    @cached_property
+    def tokens(self) -> int:
+        return estimate_tokens(to_text(self.specs))

@@ -1,0 +1,195 @@
+"""One call of an operation: ask the hooks, send the request, and read the outcome."""
+
+import asyncio
+import logging
+import time
+import traceback
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Unpack
+
+from toolpost.basics.credentials import secrets_in_headers
+from toolpost.basics.errors import ToolError, UsageError
+from toolpost.basics.json_text import Json, dumps, loads, to_text
+from toolpost.basics.redact import MASK, Masker
+from toolpost.openapi import credentials
+from toolpost.openapi.http import NoReplyError, exchange, is_header
+from toolpost.openapi.inputs import Input, Inputs, Values
+from toolpost.openapi.outcomes import Selection, failure_of, result_of
+from toolpost.openapi.request import RequestBuilder
+from toolpost.tools.context import Context, Hook
+from toolpost.tools.execution import call_hook
+from toolpost.tools.policy import ToolOptions
+from toolpost.tools.tool import Tool
+
+MAX_REPLY_BYTES = 8 * 2**20
+MOST_REMEMBERED = 64  # of the credentials that a tool's hooks have given
+
+_GENERATED = "[made when it is sent]"
+_CONNECT_SECONDS = 15
+_LATE_SECONDS = 300  # past its timeout, a write's reply can still settle the doubt
+_HOOKS_SHARE = 0.9  # of the timeout: a call must end as "not sent" before it is put in doubt
+
+logger = logging.getLogger("toolpost")
+
+
+class OperationHandler:
+    """The handler behind one operation's `tool`."""
+
+    def __init__(
+        self,
+        definition: Json,
+        inputs: Inputs,
+        builder: RequestBuilder,
+        headers: dict[str, str] | Hook,
+        fields: Selection | None,
+        **options: Unpack[ToolOptions],
+    ) -> None:
+        self._inputs = inputs
+        self._builder = builder
+        self._headers = headers
+        self._fields = fields
+        self._hooks = [(each, given) for each, given in inputs.bound if callable(given)]
+        self._constants = [
+            (each, _as_json(each, given))
+            for each, given in inputs.bound
+            if given is not None and not callable(given)
+        ]
+        self._fixed_secrets = credentials.in_bound(self._constants)
+        if not callable(headers):
+            self._fixed_secrets |= secrets_in_headers(headers)
+        self._latest_secrets: deque[str] = deque(maxlen=MOST_REMEMBERED)
+        self.tool = Tool.from_schema(definition, self._call, **options)
+        self.tool.secrets |= self._fixed_secrets
+        if self.tool.policy.may_ask and (self._constants or self._hooks):
+            self.tool.bind = self._shown_to_approver
+
+    async def _shown_to_approver(self, ctx: Context) -> Json:
+        """Each hook is asked twice. One that answers differently makes up its value, as a UUID."""
+        plain = [(each, hook) for each, hook in self._hooks if not credentials.is_secret(each)]
+        with self._as_not_sent(ctx):
+            first, second = [await self._hooked_values(ctx, plain) for _ in range(2)]
+        shown = {
+            _label(each): MASK for each, _ in self._inputs.bound if credentials.is_secret(each)
+        }
+        for each, value in self._constants:
+            shown.setdefault(_label(each), value)
+        for (each, value), (_, again) in zip(first, second, strict=True):
+            is_generated = value != again or ctx.idempotency_key in to_text(value)
+            shown[_label(each)] = _GENERATED if is_generated else value
+        return shown
+
+    async def _call(self, ctx: Context, arguments: Json) -> str:
+        given = self._inputs.values_of(arguments)
+        effect = self.tool.effect
+        seconds = min(ctx.deadline - time.time(), self.tool.policy.timeout)
+        deadline = time.monotonic() + seconds
+        bound, headers = await self._ask_hooks(ctx, seconds * _HOOKS_SHARE)
+        secrets = credentials.in_bound(bound) | secrets_in_headers(headers)
+        self._remember(secrets)
+        request = self._builder.build(given + bound, headers, ctx.idempotency_key, effect)
+        seconds = deadline - time.monotonic()
+        if seconds <= 0:
+            raise ToolError("Not sent: its time had run out.")
+        try:
+            reply = await exchange(
+                request,
+                connect_seconds=min(seconds / 2, _CONNECT_SECONDS),
+                total_seconds=seconds + _LATE_SECONDS,  # the runtime itself cancels a read
+                limit=MAX_REPLY_BYTES,
+            )
+        except NoReplyError as error:
+            raise failure_of(error, effect) from None
+        return result_of(reply, effect, self._fields, Masker(secrets))
+
+    async def _ask_hooks(self, ctx: Context, seconds: float) -> tuple[Values, dict[str, str]]:
+        """The bound values and the headers. Whatever goes wrong here, nothing has been sent."""
+        with self._as_not_sent(ctx):
+            async with asyncio.timeout(seconds):
+                headers = self._headers
+                if callable(headers):
+                    headers = validate_headers(await call_hook(headers, ctx))
+                return self._constants + await self._values_to_send(ctx), headers
+
+    @contextmanager
+    def _as_not_sent(self, ctx: Context) -> Iterator[None]:
+        try:
+            yield
+        except ToolError:
+            raise
+        except Exception as error:
+            logger.error(
+                "A headers or bind hook of %s failed (%s)\n%s",
+                self.tool.name,
+                ctx.call_id,
+                _for_log(error),
+            )
+            raise ToolError("Not sent: the application could not complete the request.") from None
+
+    async def _values_to_send(self, ctx: Context) -> Values:
+        """What an approver was shown is what is sent. Only the other hooks are asked now."""
+        journaled = ctx._bound if self.tool.bind else None  # noqa: SLF001
+        shown = {
+            name: value
+            for name, value in loads(journaled or "{}").items()
+            if value != _GENERATED and MASK not in to_text(value)
+        }
+        approved = [(each, shown[_label(each)]) for each, _ in self._hooks if _label(each) in shown]
+        rest = [(each, hook) for each, hook in self._hooks if _label(each) not in shown]
+        return approved + await self._hooked_values(ctx, rest)
+
+    async def _hooked_values(self, ctx: Context, hooks: Values) -> Values:
+        answers: dict[int, Any] = {}  # a hook that fills two places is asked once
+        values = []
+        for each, hook in hooks:
+            if id(hook) not in answers:
+                answers[id(hook)] = await call_hook(hook, ctx)
+            value = _as_json(each, answers[id(hook)])
+            if value in (None, "", []):  # to leave out a tenant, say, could widen the request
+                raise SettingError(f"the hook that binds {each.name} gave no value")
+            values.append((each, value))
+        return values
+
+    def _remember(self, secrets: set[str]) -> None:
+        if fresh := secrets - self.tool.secrets:
+            self._latest_secrets.extend(fresh)
+            # A new set, since another thread may be reading the old one.
+            self.tool.secrets = self._fixed_secrets | set(self._latest_secrets) | secrets
+
+
+class SettingError(UsageError):
+    """A value of `headers` or `bind` is wrong. The message does not quote it."""
+
+
+def validate_headers(headers: object) -> dict[str, str]:
+    """The headers, with their names in lower case."""
+    if not isinstance(headers, Mapping):
+        raise SettingError("headers must be a dict, or a function of one Context that gives one.")
+    for name, value in headers.items():
+        if not is_header(name, ""):
+            raise SettingError("A name in headers has a character that a header's name cannot.")
+        if not is_header(name, value):
+            raise SettingError(f"The header {name} must be a string with no line break in it.")
+    return {name.lower(): value.strip() for name, value in headers.items()}
+
+
+def _label(each: Input) -> str:
+    """Its name, and its place too unless that is the body."""
+    return each.name if each.place == "body" else f"{each.name} ({each.place})"
+
+
+def _as_json(each: Input, value: Any) -> Any:
+    """A UUID, a date or a Decimal is bound as JSON would write it."""
+    try:
+        return loads(dumps(value))
+    except (TypeError, ValueError):
+        kind = type(value).__name__
+        raise SettingError(f"{each.name} is bound to a {kind}, which is not JSON") from None
+
+
+def _for_log(error: Exception) -> str:
+    """A hook's own message is left out: it may hold a credential that was never handed to us."""
+    if isinstance(error, SettingError):
+        return str(error)
+    return Masker()("".join([*traceback.format_tb(error.__traceback__), type(error).__name__]))

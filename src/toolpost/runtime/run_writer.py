@@ -1,0 +1,142 @@
+"""One driver's hold on a run: its lease, and the events that it has not yet written."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from toolpost.basics.errors import StoreError
+from toolpost.journal.database.base import Transaction
+from toolpost.journal.runs import leases
+from toolpost.journal.runs.append import Change, EventBuffer, LeaseLostError, MovedError
+from toolpost.journal.runs.read import events_of, load_run
+from toolpost.journal.store import Store
+from toolpost.machine import events as ev
+from toolpost.machine.history.conversation import LoadedRun
+from toolpost.machine.state import RunState
+
+Work = Callable[[Transaction], None]
+
+
+class RunWriter:
+    def __init__(
+        self,
+        store: Store,
+        loaded: LoadedRun,
+        epoch: int,
+        alert: Callable[[], None],
+        announce: Callable[[Sequence[ev.Event]], None],
+    ) -> None:
+        """`alert` is called from another thread, and `announce` with stored events."""
+        self._store = store
+        self._epoch = epoch
+        self._alert = alert
+        self._announce = announce
+        self._facts: list[Change] = []
+        self._is_stale = False
+        self._stored_head = loaded.run.head
+        self._buffer = EventBuffer(loaded, epoch)
+        store.heartbeat.hold(loaded.run.id, epoch, alert)
+
+    @property
+    def loaded(self) -> LoadedRun:
+        return self._buffer.loaded
+
+    @property
+    def state(self) -> RunState:
+        return self._buffer.state
+
+    @property
+    def unwritten(self) -> Sequence[ev.Event]:
+        return self._buffer.unwritten
+
+    def flush(self, transaction: Transaction) -> None:
+        """For work that was given to `transact`."""
+        self._buffer.flush(transaction)
+
+    def record(self, events: Sequence[ev.Event], now: float | None = None) -> None:
+        """Fold in what was decided. If someone else appends first, it is decided again."""
+        self._buffer.record(events, now or self._store.database.now())
+
+    def record_fact(self, change: Change) -> None:
+        """Fold in what happened. If someone else appends first, it is added after their events."""
+        self._facts.append(change)
+        self.record(change(self.state))
+
+    async def commit(self, durable: bool = False, release: bool = False) -> bool:
+        """Write what is recorded. False means that the run had moved, and `state` is a new one."""
+        if not (self._buffer.unwritten or release or self._is_stale):
+            return True
+        if not release:
+            return await self.transact(self._buffer.flush, durable)
+
+        def flush_and_release(transaction: Transaction) -> None:
+            self._buffer.flush(transaction)
+            leases.release(transaction, self.state.id, self._epoch)
+
+        self._store.heartbeat.drop(self.state.id, self._epoch)
+        if await self.transact(flush_and_release, durable):
+            return True
+        self._store.heartbeat.hold(self.state.id, self._epoch, self._alert)
+        return False
+
+    async def transact(self, work: Work, durable: bool) -> bool:
+        """As `commit`, for work that flushes the events itself, and may record more."""
+        if self._is_stale:
+            await self._reload()
+            return False
+        buffer = self._buffer
+        untouched = (buffer.stored.head, buffer.state.head)
+        buffer.flushed = []
+
+        def first_try_only(transaction: Transaction) -> None:
+            if (buffer.stored.head, buffer.state.head) != untouched:  # and then rolled back
+                raise MovedError
+            work(transaction)
+
+        self._is_stale = True
+        try:
+            await self._store.database.write(first_try_only, durable)
+        except MovedError:
+            await self._reload()
+            return False
+        except StoreError:
+            if not await self._is_stored(buffer):
+                raise
+        self._is_stale, self._facts, self._stored_head = False, [], buffer.stored.head
+        self._announce(buffer.flushed)
+        return True
+
+    async def abandon(self) -> None:
+        """Give the lease up after an error, if the store allows. Otherwise it lapses."""
+        run_id = self.state.id
+        self._store.heartbeat.drop(run_id, self._epoch)
+        with suppress(StoreError):
+            await self._store.database.write(lambda t: leases.release(t, run_id, self._epoch))
+
+    async def _is_stored(self, buffer: EventBuffer) -> bool:
+        """A commit can succeed, and its answer be lost."""
+        if not buffer.flushed or buffer.unwritten:
+            return False
+        after = buffer.state.head - len(buffer.flushed)
+        try:
+            found = await self._store.database.read(
+                lambda transaction: events_of(transaction, buffer.state.id, after)
+            )
+        except StoreError:
+            return False
+        return ev.encode(found[: len(buffer.flushed)]) == ev.encode(buffer.flushed)
+
+    async def _reload(self) -> None:
+        run_id, earlier = self.state.id, self.loaded.earlier
+
+        def load(transaction: Transaction) -> LoadedRun:
+            if leases.epoch_of(transaction, run_id) != self._epoch:  # by a takeover or an erasure
+                raise LeaseLostError
+            return load_run(transaction, run_id)
+
+        loaded = await self._store.database.read(load)
+        if loaded.run.head < self._stored_head:  # the store has gone back in time
+            raise LeaseLostError
+        loaded.earlier = earlier
+        self._buffer, self._is_stale = EventBuffer(loaded, self._epoch), False
+        for change in self._facts:
+            self.record(change(self.state))

@@ -1,0 +1,1 @@
+"""Turning what a tool returns into what a model reads."""

@@ -1,0 +1,17 @@
+"""Where toolpost leans on a library's private parts, an upgrade that moves them fails here."""
+
+import inspect
+
+import psycopg
+from agents import Agent, RunContextWrapper, RunState
+
+
+def test_psycopg_still_raises_its_own_error_when_a_wait_times_out():
+    assert issubclass(psycopg.errors._WaitTimeout, Exception)
+    assert "timeout" in inspect.signature(psycopg.AsyncConnection.wait).parameters
+    assert "timeout" in inspect.signature(psycopg.Connection.wait).parameters
+
+
+def test_the_openai_agents_sdk_still_keeps_the_context_on_its_state():
+    context = RunContextWrapper({"user": "ana"})
+    assert RunState(context, "Hello", Agent("desk"))._context is context
