@@ -23,6 +23,7 @@ PARTS = (
     "quotas",
     "replay",
     "conversations",
+    "neighbours",
 )
 
 

@@ -7,15 +7,15 @@ import signal
 import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from toolpost.basics.errors import NotFoundError, StoreError, UsageError
+from toolpost.basics.errors import StoreError, UsageError
 from toolpost.journal.database.base import Database
-from toolpost.journal.database.postgres import ADVANCE, Postgres, is_pooled, queue_of, unqueued
+from toolpost.journal.database.postgres import ADVANCE, Postgres, is_pooled, queue_of
 from toolpost.journal.runs import leases
-from toolpost.runtime.engine import Engine, UnavailableError
+from toolpost.runtime.engine import Engine
 from toolpost.runtime.live_deltas import Broadcast, Relay
+from toolpost.runtime.scheduler import Scheduler
 from toolpost.system.extras import needs
 
 with needs("postgres"):
@@ -25,7 +25,6 @@ with needs("postgres"):
     from procrastinate.schema import SchemaManager
     from psycopg_pool import AsyncConnectionPool
 
-RETRY_SECONDS = 5  # for a run that another driver holds, or that needs another worker's tools
 DRAIN_SECONDS = 20  # then runs stop at their next safe point, and other workers take them
 ANSWER_SECONDS = 5.0  # for each of the job engine's statements, and for each of its connections
 
@@ -34,6 +33,9 @@ _FRESH_SECONDS = 0.2  # a connection that answered this recently is used without
 _LISTEN_SECONDS = 3600  # the job engine ends this wait itself, and much sooner
 _HEARTBEAT_SECONDS = 5
 _STALLED_SECONDS = 20
+# The job engine forgets every worker that has been silent this long, the application's own too.
+_FORGET_WORKER_SECONDS = 30 * 86_400
+_JOBS_AT_ONCE = 4  # a job only hands its run to the scheduler
 
 logger = logging.getLogger("toolpost.worker")
 
@@ -107,7 +109,7 @@ def _connector(url: str) -> procrastinate.PsycopgConnector:
     )
 
 
-def _app(engine: Engine) -> procrastinate.App:
+def _app(engine: Engine, scheduler: Scheduler) -> procrastinate.App:
     """Jobs have no `lock`, which would hold a wake-up behind a timer.
 
     Nor have they a `queueing_lock`, whose index the retry of a stalled job can violate.
@@ -116,20 +118,10 @@ def _app(engine: Engine) -> procrastinate.App:
     database, queue = _postgres(engine.database), queue_of(agent)
     app = procrastinate.App(connector=_connector(database.url))
 
-    async def postpone(run_id: str, until: float) -> None:
-        await database.write(partial(leases.postpone, agent=agent, run_id=run_id, until=until))
-
     @app.task(name=ADVANCE, queue=queue)
     async def advance(run_id: str) -> None:
-        try:
-            await engine.advance_due(run_id)
-        except UnavailableError as error:
-            logger.info("%s", error)
-            await postpone(run_id, database.now() + RETRY_SECONDS)
-        except StoreError as error:  # the sweep finds the run again
-            logger.warning("%s: %s", run_id, error)
-        except NotFoundError:  # purged
-            pass
+        with suppress(StoreError):  # the scheduler also looks for due runs itself
+            scheduler.offer(run_id, await engine.read(leases.share_of_run, run_id))
 
     @app.periodic(cron="* * * * * */10", periodic_id=agent)
     @app.task(name="toolpost.sweep", queue=queue, priority=10)
@@ -139,26 +131,26 @@ def _app(engine: Engine) -> procrastinate.App:
         ):
             with suppress(ConnectorException):  # another sweep got there first
                 await app.job_manager.retry_job(job)
-        for run_id in await database.read(partial(unqueued, agent=agent)):
-            await postpone(run_id, 0)
 
     return app
 
 
 async def work(engine: Engine, concurrency: int) -> None:
     """Work until SIGTERM or SIGINT, then drain."""
-    app, agent = _app(engine), engine.config.name
+    scheduler = Scheduler(engine, concurrency)
+    app, agent = _app(engine, scheduler), engine.config.name
     await engine.check_writable()
     logger.info("Advancing runs of %r, up to %d at once.", agent, concurrency)
     engine.dispatcher.stay(True)
     Broadcast(engine, Relay(engine.database).publish)
     reviewing = asyncio.create_task(engine.keep_reviewing())
+    scheduler.start()
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     stop = asyncio.create_task(stopping.wait())
     while not stopping.is_set():  # the job engine stops itself when it loses the database
-        jobs = asyncio.create_task(_run_jobs(app, agent, concurrency))
+        jobs = asyncio.create_task(_run_jobs(app, agent))
         await asyncio.wait([jobs, stop], return_when=asyncio.FIRST_COMPLETED)
         jobs.cancel()
         await asyncio.wait([jobs])
@@ -167,6 +159,7 @@ async def work(engine: Engine, concurrency: int) -> None:
             logger.warning("The job engine stopped (%s). Starting it again.", cause)
             await _wait_for_store(engine, stop)
     reviewing.cancel()
+    await scheduler.stop(DRAIN_SECONDS)
 
 
 async def _wait_for_store(engine: Engine, stop: asyncio.Task[Any]) -> None:
@@ -178,15 +171,15 @@ async def _wait_for_store(engine: Engine, stop: asyncio.Task[Any]) -> None:
             return
 
 
-async def _run_jobs(app: procrastinate.App, agent: str, concurrency: int) -> None:
+async def _run_jobs(app: procrastinate.App, agent: str) -> None:
     async with app.open_async():
         await app.run_worker_async(
             queues=[queue_of(agent)],
-            concurrency=concurrency,
+            concurrency=_JOBS_AT_ONCE,
             delete_jobs="always",
             install_signal_handlers=False,
             fetch_job_polling_interval=1,
-            shutdown_graceful_timeout=DRAIN_SECONDS,
+            shutdown_graceful_timeout=ANSWER_SECONDS,
             update_heartbeat_interval=_HEARTBEAT_SECONDS,
-            stalled_worker_timeout=_STALLED_SECONDS,
+            stalled_worker_timeout=_FORGET_WORKER_SECONDS,
         )

@@ -5,13 +5,13 @@ from support.system import python
 FORKING = """
 import asyncio, os, socket, sys, threading
 from toolpost import Model
-from toolpost.basics.messages import Options, said
-from toolpost.client.channel import Channel
+from toolpost.basics.messages import Options, text_message
+from toolpost.client.session import ModelSession
 
 model = Model("m", protocol="chat", base_url=sys.argv[1], timeout=5)
 
 async def ask():
-    reply = await Channel(model).ask([said("user", "Go")], Options(""), lambda pieces: None)
+    reply = await ModelSession(model).ask([text_message("user", "Go")], Options(""), lambda pieces: None)
     return reply.message.text
 
 def connections():

@@ -23,9 +23,9 @@ PERIOD = 0.4
 IMPATIENT = f"""
 import sys
 from toolpost.gateway import create_app
-from toolpost.system import asgi, stalls
+from toolpost.system import asgi, slow_clients
 
-stalls.PERIOD_SECONDS = {PERIOD}
+slow_clients.PERIOD_SECONDS = {PERIOD}
 gateway = create_app(base_url=sys.argv[1], protocol="chat")
 asgi.serve(gateway, "127.0.0.1", 0, 1, lambda url: print(url, flush=True))
 """

@@ -288,7 +288,8 @@ def test_the_same_protocol_passes_through_untouched(gateway, provider, protocol,
         "x-api-key": "client-key",
         "cookie": "c",
     }
-    response = through.post(protocol, headers, stream=stream, unknown={"n": 2})
+    counted = {"stream_options": {"include_usage": True}} if stream else {}
+    response = through.post(protocol, headers, stream=stream, unknown={"n": 2}, **counted)
     assert (response.content, response.headers["request-id"], provider.last.raw) == (
         reply,
         "r",

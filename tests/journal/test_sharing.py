@@ -78,7 +78,7 @@ def test_a_damaged_run_hides_no_other_and_is_not_quoted(shop, caplog):
             f"UPDATE toolpost_events SET {cut_short} WHERE run_id = '{damaged.id}' AND seq = 1"
         )
     inbox = engine_of(agent).read_now(listings.pending, Access.of_whole_store())
-    assert [call.id for _, call in inbox.calls] == [whole.pending[0].id]
+    assert [call.id for _, call in inbox.items] == [whole.pending[0].id]
     with pytest.raises(StoreError, match=damaged.id) as raised:
         agent.sync.get(damaged.id)
     assert "private" not in f"{raised.value} {raised.value.__context__!r} {caplog.text}"

@@ -71,13 +71,13 @@ def test_only_the_machine_constructs_an_event_that_changes_a_status():
     found = [
         f"{path.relative_to(PACKAGE)}:{line}"
         for path, source in sources.items()
-        if path.parent != PACKAGE / "machine"
+        if not path.is_relative_to(PACKAGE / "machine")
         and "toolpost.machine" in source
         and "events" in source
         for line in decisions_made_in(source)
     ]
     assert found == []
-    assert decisions_made_in(sources[PACKAGE / "machine" / "admission.py"])
+    assert decisions_made_in(sources[PACKAGE / "machine" / "calls" / "admission.py"])
 
 
 @pytest.mark.parametrize(

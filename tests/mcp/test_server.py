@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import subprocess
 import sys
 
@@ -23,7 +24,9 @@ def serving_bank(provider, wait):
     ]
     return Client(
         StdioServerParameters(
-            command=sys.executable, args=arguments, env={"PROVIDER": provider.url}
+            command=sys.executable,
+            args=arguments,
+            env={"PROVIDER": provider.url, "TOOLPOST_STORE": os.environ["TOOLPOST_STORE"]},
         )
     )
 

@@ -65,8 +65,8 @@ def test_options_may_name_an_aliased_parameter_by_its_own_name(provider):
     assert call.arguments == run.calls[0].arguments == {"cardNumber": "[masked]"}
 
 
-@pytest.mark.parametrize(("siblings", "status"), [([], "failed"), ([OSError()], "in_doubt")])
-def test_a_tool_error_in_a_task_group_counts_only_when_it_is_alone(siblings, status):
+@pytest.mark.parametrize("siblings", [[], [OSError()]])
+def test_a_tool_error_in_a_task_group_does_not_show_that_nothing_happened(siblings):
     async def throw(error):
         raise error
 
@@ -76,7 +76,7 @@ def test_a_tool_error_in_a_task_group_counts_only_when_it_is_alone(siblings, sta
             for error in (ToolError("out of stock"), *siblings):
                 group.create_task(throw(error))
 
-    assert Agent(None, [act]).sync.call("act").status == status
+    assert Agent(None, [act]).sync.call("act").status == "in_doubt"
 
 
 def test_a_history_that_begins_with_an_orphaned_result_is_usable(provider, protocol):

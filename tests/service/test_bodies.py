@@ -85,9 +85,9 @@ def test_odd_text_is_never_a_failure_of_the_service(store, serve_shops):
     ]
     statuses = [service("operator", "POST", *post).status_code for post in posts]
     assert statuses == [200, 200, 422, 409, 200, 422]
-    query = "&".join(f"{name}={quote(odd)}" for name in ("tenant", "name", "after", "before"))
-    for path in ("/runs", "/calls", "/quotas", "/metrics"):
-        assert service("operator", "GET", f"{path}?{query}&since=0001-01-01").is_success
+    queries = ["/runs?since=0001-01-01&before=", "/calls?after=", "/quotas?name=", "/quotas?after="]
+    for query in [*queries, "/metrics?other="]:
+        assert service("operator", "GET", f"{query}{quote(odd)}&tenant={quote(odd)}").is_success
 
 
 def test_the_published_shapes_leave_nothing_out(provider):
@@ -95,5 +95,5 @@ def test_the_published_shapes_leave_nothing_out(provider):
     conversation = loaded_run_of(shop.waiting(shop.agent()))
     record = views.run_record(conversation) | views.offer_record(conversation)
     assert record.keys() == schemas.Run.model_fields.keys()
-    assert record["calls"][0].keys() == schemas.Call.model_fields.keys()
+    assert record["calls"][0].keys() == schemas.Call.__annotations__.keys()
     assert record["requests"][0].keys() == schemas.ModelRequest.model_fields.keys()

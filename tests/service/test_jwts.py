@@ -195,3 +195,30 @@ def test_known_keys_outlast_an_outage_for_a_while(serve, agent, issuer, monkeypa
     monkeypatch.setattr(jwts, "STALE_SECONDS", 0)
     answer = ask(service, issuer.token())
     assert (answer.status_code, issuer.server.url in answer.text) == (503, False)
+
+
+def test_cognitos_access_token_counts_for_its_own_client_and_its_id_token_never(
+    serve, agent, caplog
+):
+    service = serve(agent, WITH_SECRET)
+    tokens = [signed(aud=None, token_use="access", client_id=id) for id in ("shop", "other")]
+    statuses = [ask(service, token).status_code for token in [*tokens, signed(token_use="id")]]
+    assert statuses == [200, 401, 401]
+    assert "was refused. The token is for another audience" in caplog.text
+    assert tokens[1] not in caplog.text
+
+
+def test_entra_has_two_issuers_and_both_scopes_and_roles(serve, agent):
+    issuers = WITH_SECRET.replace('"https://id.example"', '["https://v1", "https://v2"]')
+    service = serve(agent, issuers + 'scopes_claim = ["scp", "roles"]')
+    found = principal_behind(service, signed(iss="https://v2", scp="a b", roles=["c"]))
+    assert found.scopes == {"a", "b", "c"}
+    assert ask(service, signed(iss="https://v")).status_code == 401
+
+
+def test_a_person_has_two_tokens_while_one_is_rotated(serve, agent):
+    service = serve(agent, '[principals.bo]\ntoken = "new-token-1"\nprevious_token = "old-token-1"')
+    assert [principal_behind(service, f"{age}-token-1").id for age in ("new", "old")] == [
+        "bo",
+        "bo",
+    ]

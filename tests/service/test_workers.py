@@ -1,6 +1,7 @@
 import signal
 from functools import partial
 
+import psycopg
 import pytest
 
 from apps import payouts
@@ -123,3 +124,10 @@ def test_a_little_chaos_doubles_and_loses_no_effect(postgres):
     with Postgres() as own:  # it is restarted, so it is not the one that other tests share
         report = chaos(own, 80, lease=3)
     assert holds(report), report
+
+
+def test_migrate_refuses_the_tables_of_an_older_job_engine(postgres):
+    url = postgres.database(migrated=False)
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("CREATE TABLE procrastinate_jobs (id bigint)")
+    assert "older Procrastinate" in toolpost("migrate", "--store", url, expect=1).stderr

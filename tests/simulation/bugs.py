@@ -34,7 +34,7 @@ def _blind_to_other_turns(status):
         seen = [peer for peer in found.peers if peer.same_turn or peer.status != status]
         return replace(found, peers=seen)
 
-    return patch.object(repeats, "read", blind)
+    return patch.object(repeats, "read_claims", blind)
 
 
 def turns_at_once_each_pay():

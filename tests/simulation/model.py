@@ -44,7 +44,7 @@ def name_among(names, tool):
     return "pay_supplier" if tool == "pay" and "pay" not in names else tool
 
 
-class Channel:
+class ModelSession:
     """Stands in for the HTTP client."""
 
     spent = Usage(0, 0)

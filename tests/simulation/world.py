@@ -210,7 +210,7 @@ class World:
             "time.time_ns": lambda: int(local_time() * 1e6) * 1000,
             "os.urandom": self.random.randbytes,
             "random.random": self.random.random,
-            "toolpost.runtime.steps.call_model.Channel": model.Channel,
+            "toolpost.runtime.steps.call_model.ModelSession": model.ModelSession,
             "toolpost.runtime.notifications.dispatcher.background_loop": asyncio.get_running_loop,
             "toolpost.system.threads.Pool.run": _run_at_once,
         }
@@ -221,7 +221,7 @@ class World:
             yield
 
 
-async def _run_at_once(pool, function, *arguments):
+async def _run_at_once(pool, function, *arguments, owner=None):
     return function(*arguments)
 
 

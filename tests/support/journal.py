@@ -77,7 +77,7 @@ class Journal:
             call = draft.state.calls[call_id]
             known = facts_of(call, values, facts)
             repeats.lock_claims(transaction, draft.state, known)
-            found = repeats.read_claims(transaction, draft.conversation, call, known, moment.now)
+            found = repeats.read_claims(transaction, draft.loaded, call, known, moment.now)
             draft.record(verdict(draft.state, call, known, found, moment), moment.now)
             draft.flush(transaction)
             return call.status

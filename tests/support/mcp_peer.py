@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Peer(ThreadingHTTPServer):
+    request_queue_size = 512
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/mcp"
@@ -17,6 +19,7 @@ class Peer(ThreadingHTTPServer):
         self.lost_session_status = 404
         self.sessions = set()
         self.calls = []
+        self.intercept = lambda handler, request: False  # true if it has answered the request
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def close(self):
@@ -32,6 +35,8 @@ class _Handler(BaseHTTPRequestHandler):
         peer, session = self.server, self.headers["mcp-session-id"]
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         reply = {"jsonrpc": "2.0", "id": request.get("id")}
+        if peer.intercept(self, request):
+            return
         if peer.refusal:
             self.send(peer.refusal, reply | _error(f"Not {self.headers['authorization']}"))
         elif request["method"] == "initialize":

@@ -103,7 +103,7 @@ def fix_surrogates(text: str) -> str:
 
 
 def escape_lone_surrogates(text: str) -> str:
-    """As `mend`, but a lone half becomes an escape, since arguments are never altered."""
+    """As `fix_surrogates`, but a lone half becomes an escape, since arguments are never altered."""
     if text.isascii():
         return text
     joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
@@ -131,7 +131,7 @@ _decode_exact = json.JSONDecoder(
 
 
 def loads_exact(data: bytes | str) -> Any:
-    """Parse wire JSON so that `source` gives back repeated keys, NaN and lone surrogates."""
+    """Parse wire JSON so that `to_text` gives back repeated keys, NaN and lone surrogates."""
     return _decode_exact(data if isinstance(data, str) else data.decode())
 
 
@@ -227,6 +227,8 @@ def loads_unique(data: bytes) -> Any:
 
 
 def _decimal(text: str) -> Decimal:
+    if len(text) < 100 and "e" not in text and "E" not in text:
+        return Decimal(text)
     exponent = text.lower().partition("e")[2]
     if (
         len(text) > MAX_NUMBER_LENGTH

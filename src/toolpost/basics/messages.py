@@ -165,6 +165,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     # Reasoning that some providers bill as output, but report only in their total.
     unlisted_tokens: int = 0
     cache_write_1h_tokens: int = 0  # those of the cache writes that are kept for an hour
+    tier: str = ""  # of one reply, where its provider names one that has prices of its own
 
     @property
     def total_tokens(self) -> int | None:

@@ -73,8 +73,10 @@ def _look_up(provider: str, model: str, usage: Usage) -> Decimal | None:
         cache_write_tokens=usage.cache_write_tokens,
         cache_write_1h_tokens=usage.cache_write_1h_tokens,
     )
+    tier = {"service_tier": usage.tier, "speed": usage.tier} if usage.tier else None
     try:
-        return genai_prices.calc_price(counts, model, provider_id=provider).total_price
+        price = genai_prices.calc_price(counts, model, provider_id=provider, price_context=tier)
+        return price.total_price
     except (LookupError, ValueError):
         return None
     finally:

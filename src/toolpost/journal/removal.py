@@ -1,10 +1,11 @@
 """Purging old runs, and erasing a person. Keys and the totals of quotas outlive both."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from toolpost.journal.claims import keys
 from toolpost.journal.database import conditions
-from toolpost.journal.database.base import Transaction, marks
+from toolpost.journal.database.base import Row, Transaction, marks
 from toolpost.journal.index import indexing
 from toolpost.journal.runs import summary_rows
 from toolpost.journal.runs.append import amend
@@ -15,7 +16,7 @@ from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.history.erasure import ERASED, before_erasing, erase_event
 from toolpost.machine.state import UNFINISHED
 
-_PURGE_BATCH = 500
+_BATCH = 25  # runs, since other writers wait for each batch
 _TABLES_OF_RUNS = ("events", "calls", "requests", "attempts", "notices")
 _IS_PURGEABLE = f"""
     status NOT IN {UNFINISHED} AND updated < ? AND lease_until <= clock()
@@ -28,16 +29,18 @@ def purge(transaction: Transaction, access: Access, before: float) -> int:
     where = conditions.of_runs(access, {})
     where.add(_IS_PURGEABLE, before)
     where.add(_IS_NOT_NEEDED, before)
-    some = f"SELECT id FROM toolpost_runs WHERE {where} LIMIT {_PURGE_BATCH}"
-    sql = f"UPDATE toolpost_runs SET head = head WHERE id IN ({some}) RETURNING id"
-    locked = transaction.column("id", sql, where.values)
-    if not locked:
-        return 0
-    sql = f"""
-        DELETE FROM toolpost_runs WHERE id IN ({marks(locked)}) AND {where}
-        RETURNING id, conversation, after_run
-    """
-    removed = transaction.rows(sql, [*locked, *where.values])  # a second look, under the locks
+    candidates = f"SELECT id FROM toolpost_runs WHERE {where} LIMIT {_BATCH}"
+    ids = transaction.column("id", candidates, where.values)
+    removed: list[Row] = []
+    while ids and len(removed) < _BATCH:  # a turn that is gone frees the one before it
+        transaction.execute(f"UPDATE toolpost_runs SET head = head WHERE id IN ({marks(ids)})", ids)
+        sql = f"""
+            DELETE FROM toolpost_runs WHERE id IN ({marks(ids)}) AND {where}
+            RETURNING id, conversation, after_run
+        """
+        gone = transaction.rows(sql, [*ids, *where.values])  # a second look, under the locks
+        removed += gone
+        ids = [row["after_run"] for row in gone if row["after_run"]]
     if removed:
         _delete_rows(transaction, [row["id"] for row in removed])
         _tidy_conversations(transaction, list({row["conversation"] for row in removed}))
@@ -48,15 +51,15 @@ def purge(transaction: Transaction, access: Access, before: float) -> int:
 # repeated unasked. So does the turn that a name points at.
 _IS_NOT_NEEDED = f"""
     NOT (
-        EXISTS (
-            SELECT 1 FROM toolpost_runs other WHERE other.conversation = toolpost_runs.conversation
-            AND (other.updated >= ? OR other.status IN {UNFINISHED})
-        ) AND (
+        (
             EXISTS (SELECT 1 FROM toolpost_calls WHERE run_id = toolpost_runs.id AND serial > 0)
             OR EXISTS (
                 SELECT 1 FROM toolpost_conversations named
                 WHERE named.id = toolpost_runs.conversation AND named.latest = toolpost_runs.id
             )
+        ) AND EXISTS (
+            SELECT 1 FROM toolpost_runs other WHERE other.conversation = toolpost_runs.conversation
+            AND (other.updated >= ? OR other.status IN {UNFINISHED})
         )
     )
 """
@@ -91,26 +94,34 @@ def _tidy_conversations(transaction: Transaction, ids: Sequence[str]) -> None:
         )
     """
     transaction.execute(sql, ids)
-    sql = f"""
-        DELETE FROM toolpost_hidden WHERE conversation IN ({marks(ids)}) AND NOT EXISTS (
-            SELECT 1 FROM toolpost_runs run WHERE run.conversation = toolpost_hidden.conversation
-        )
-    """
-    transaction.execute(sql, ids)
+    _forget_hidden(transaction, ids)
 
 
-def erase(transaction: Transaction, principal: Principal) -> int:
-    """Take the person's words out of all their runs, of every agent. Gives how many there were."""
+def begin_erasing(transaction: Transaction, principal: Principal) -> list[Sequence[str]]:
+    """End what is unfinished of a person's runs, or raise. Gives them in batches, for `erase`."""
     person = (principal.tenant or NO_TENANT, principal.id)
     theirs = "tenant = ? AND principal = ?"
+    sql = f"SELECT id, status FROM toolpost_runs WHERE {theirs} ORDER BY id DESC"
+    runs = transaction.rows(sql, person)
+    for run in runs:
+        if run["status"] != "done":
+            with suppress(DamagedError):
+                amend(transaction, run["id"], before_erasing)
+    transaction.execute(f"DELETE FROM toolpost_conversations WHERE {theirs}", person)
+    ids = [run["id"] for run in runs]
+    return [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
+
+
+def erase(transaction: Transaction, run_ids: Sequence[str]) -> None:
+    """Take the words out of these runs."""
     # A new epoch makes any driver let go, with whatever it has not yet written.
     sql = f"""
         UPDATE toolpost_runs SET title = ?, message_id = NULL,
             lease_epoch = lease_epoch + 1, lease_until = 0
-        WHERE {theirs} RETURNING id
+        WHERE id IN ({marks(run_ids)}) RETURNING id, conversation
     """
-    run_ids = transaction.column("id", sql, (ERASED, *person))
-    for run_id in run_ids:
+    runs = transaction.rows(sql, (ERASED, *run_ids))
+    for run_id in [run["id"] for run in runs]:
         try:
             amend(transaction, run_id, before_erasing)
             _rewrite(transaction, run_id)
@@ -118,13 +129,20 @@ def erase(transaction: Transaction, principal: Principal) -> int:
             transaction.execute("DELETE FROM toolpost_runs WHERE id = ?", (run_id,))
             _delete_rows(transaction, [run_id])
     indexing.forget(transaction, run_ids)
-    conversations = f"SELECT conversation FROM toolpost_runs WHERE {theirs}"
-    transaction.execute(
-        f"DELETE FROM toolpost_hidden WHERE conversation IN ({conversations})", person
-    )
-    transaction.execute(f"DELETE FROM toolpost_conversations WHERE {theirs}", person)
-    transaction.execute(f"DELETE FROM toolpost_notices WHERE {theirs}", person)
-    return len(run_ids)
+    transaction.execute(f"DELETE FROM toolpost_notices WHERE run_id IN ({marks(run_ids)})", run_ids)
+    _forget_hidden(transaction, list({run["conversation"] for run in runs}))
+
+
+def _forget_hidden(transaction: Transaction, conversations: Sequence[str]) -> None:
+    """Sensitive values are masked for as long as any turn still has its words."""
+    sql = f"""
+        DELETE FROM toolpost_hidden WHERE conversation IN ({marks(conversations)}) AND NOT EXISTS (
+            SELECT 1 FROM toolpost_runs run
+            WHERE run.conversation = toolpost_hidden.conversation AND title <> ?
+        )
+    """
+    if conversations:
+        transaction.execute(sql, [*conversations, ERASED])
 
 
 def _rewrite(transaction: Transaction, run_id: str) -> None:

@@ -22,6 +22,7 @@ class Limits(Struct, frozen=True, kw_only=True):
         result_bytes: A longer result is cut, and the run goes on.
         argument_bytes: For one call.
         argument_depth: How deeply one call's arguments may nest.
+        argument_values: How many values they may hold. Checking each takes time from every run.
         approval_seconds: After this a waiting call is `expired`, and the run goes on.
         tokens: With this or `cost`, a reply that reports no usage stops the run.
         cost: Of the model and the tools together.
@@ -38,10 +39,17 @@ class Limits(Struct, frozen=True, kw_only=True):
     tokens: int | None = None
     cost: Decimal | None = None
     context_tokens: int | None = None
+    argument_values: int = 20_000
 
     def __post_init__(self) -> None:
         self._check_count("calls", least=0)
-        for name in ("rounds", "result_bytes", "argument_bytes", "argument_depth"):
+        for name in (
+            "rounds",
+            "result_bytes",
+            "argument_bytes",
+            "argument_depth",
+            "argument_values",
+        ):
             self._check_count(name, least=1)
         for name in ("tokens", "context_tokens"):
             if getattr(self, name) is not None:

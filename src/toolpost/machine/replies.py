@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from toolpost.basics.json_text import StrictError, TooDeepError, digest, loads_strict
+from toolpost.basics.json_text import (
+    StrictError,
+    TooDeepError,
+    digest,
+    holds_more_values,
+    loads_strict,
+)
 from toolpost.basics.messages import Message, Part, Reply, ToolCall
 from toolpost.machine.events import Ending
 from toolpost.machine.limits import Limits
@@ -72,8 +78,11 @@ def _tidied(call: ToolCall, coerce: bool) -> ToolCall:
 
 def find_flaw(call: ToolCall, limits: Limits) -> Flaw | None:
     name = call.name[:64]
-    if len(call.arguments.encode()) > limits.argument_bytes:
+    data, most = call.arguments.encode(), limits.argument_values
+    if len(data) > limits.argument_bytes:
         return Flaw("oversized", f"those of {name} are larger than {limits.argument_bytes} bytes")
+    if holds_more_values(data, most):
+        return Flaw("oversized", f"those of {name} hold more than {most} values")
     try:
         arguments = loads_strict(call.arguments, limits.argument_depth)
     except TooDeepError:

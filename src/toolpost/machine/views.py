@@ -106,11 +106,15 @@ def request_record(loaded: LoadedRun, request: RequestState) -> Json:
         "seconds": seconds_between(request.started, request.finished),
         "text": request.message and text_of(loaded, request.message.text),
         "error": text_of(loaded, request.error),
-        "usage": asdict(request.usage),
+        "usage": _counts(request.usage),
         "cost": _amount(request.cost),
         "currency": request.currency,
         "summary": request.summary,
     }
+
+
+def _counts(usage: Usage) -> Json:
+    return {name: count for name, count in asdict(usage).items() if name != "tier"}
 
 
 def _amount(value: Decimal | None) -> str | None:
@@ -142,7 +146,7 @@ def run_record(loaded: LoadedRun) -> Json:
         "pending": [call_record(loaded, call) for call in pending_calls(run)],
         "calls": [call_record(loaded, call) for call in run.calls.values()],
         "requests": [request_record(loaded, request) for request in run.requests],
-        "usage": asdict(usage_of(run)),
+        "usage": _counts(usage_of(run)),
         "cost": {
             "model": _amount(cost),
             "model_currency": currency,

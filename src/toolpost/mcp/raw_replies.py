@@ -4,7 +4,7 @@ The SDK refuses a whole list of tools for one malformed schema, and a whole resu
 block. It also forgets the status of an HTTP error.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +18,8 @@ _SCHEMA = "toolpost/schema"
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 _UNAUTHORIZED = (401, 403)
 
+LONGEST_REPLY = 32 * 2**20
+
 
 class StatusError(httpx2.RequestError):
     """The server answered with an HTTP error. The SDK gives it as the cause of its own error."""
@@ -25,6 +27,7 @@ class StatusError(httpx2.RequestError):
     def __init__(self, response: httpx2.Response, detail: str) -> None:
         status = response.status_code
         self.is_unauthorized = status in _UNAUTHORIZED
+        self.is_rate_limit = status == 429
         # The protocol says 404 for a session that has ended, and many servers say 400.
         self.lost_session = status in (400, 404) and "mcp-session-id" in response.request.headers
         message = f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}"
@@ -33,6 +36,28 @@ class StatusError(httpx2.RequestError):
         elif detail:
             message += f": {detail}"
         super().__init__(message)
+
+
+class _LimitedStream(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > LONGEST_REPLY:
+                raise httpx2.ReadError(f"its reply is larger than {LONGEST_REPLY >> 20} MiB")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+async def limit_size(response: httpx2.Response) -> None:
+    """The SDK limits each server-sent event, and reads any other body whole."""
+    is_stream = response.headers.get("content-type", "").startswith("text/event-stream")
+    if not is_stream and isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _LimitedStream(response.stream)
 
 
 async def raise_for_status(response: httpx2.Response) -> None:
@@ -46,7 +71,9 @@ async def raise_for_status(response: httpx2.Response) -> None:
         with suppress(ValueError, LookupError, TypeError):
             detail = str(response.json()["error"]["message"])
     error = StatusError(response, detail)
-    is_protocol_error = detail and not (error.is_unauthorized or error.lost_session)
+    is_protocol_error = detail and not (
+        error.is_unauthorized or error.lost_session or error.is_rate_limit
+    )
     if not is_protocol_error:
         raise error
 

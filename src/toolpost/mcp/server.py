@@ -80,7 +80,7 @@ class ToolServer:
                 description=mask.known(tool.description),
                 input_schema=object_schema(mask.deep(tool.schema)),
                 annotations=types.ToolAnnotations(
-                    read_only_hint=tool.effect == "read", idempotent_hint=tool.effect != "write"
+                    read_only_hint=tool.effect == "read", idempotent_hint=tool.effect == "read"
                 ),
             )
             for tool in self._config.allowed(self._principal)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any
@@ -19,12 +20,13 @@ from toolpost.basics.errors import ToolError, ToolpostError, UsageError
 from toolpost.basics.json_text import Json, to_text
 from toolpost.basics.redact import Masker, printable
 from toolpost.mcp.config import Address, ConfigFile
-from toolpost.mcp.connection import Connection, cause_of
+from toolpost.mcp.connection import Connection, UnfinishedError, cause_of, was_never_sent
 from toolpost.mcp.content import read_result
 from toolpost.mcp.raw_replies import StatusError, schema_of
 from toolpost.protocols.encode_request import legal_name
 from toolpost.system.threads import block_on
 from toolpost.tools.allow import options_by_name
+from toolpost.tools.context import Context
 from toolpost.tools.execution import DoubtError
 from toolpost.tools.policy import ToolOptions
 from toolpost.tools.schema.signature import SchemaSignature
@@ -32,6 +34,8 @@ from toolpost.tools.schema.validation import same_schema
 from toolpost.tools.tool import Tool
 
 Allowed = Iterable[str] | Mapping[str, ToolOptions]
+
+_LATE_SECONDS = 300  # past its timeout, a write's reply can still settle the doubt
 
 _log = logging.getLogger("toolpost")
 
@@ -118,8 +122,9 @@ class _Server:
         return tools
 
     def _tool(self, remote: types.Tool, options: ToolOptions) -> Tool:
-        async def handler(arguments: Json) -> Any:
-            return await self._call(remote, arguments, is_read=options["effect"] == "read")
+        async def handler(ctx: Context, arguments: Json) -> Any:
+            seconds = min(ctx.deadline - time.time(), tool.policy.timeout)
+            return await self._call(remote, arguments, tool.effect == "read", seconds)
 
         # The server's hints about its own safety are left out: they are not trusted.
         definition = {"description": remote.description, "input_schema": _schema(remote)}
@@ -127,14 +132,19 @@ class _Server:
         tool.secrets.update(self._secrets)
         return tool
 
-    async def _call(self, remote: types.Tool, arguments: Json, is_read: bool) -> Any:
+    async def _call(
+        self, remote: types.Tool, arguments: Json, is_read: bool, seconds: float
+    ) -> Any:
         if not is_read:
+            seconds += _LATE_SECONDS
             await self._check_unchanged(remote)
         try:
-            result = await self._connection.call(remote.name, arguments, may_repeat=is_read)
+            result = await self._connection.call(remote.name, arguments, is_read, seconds)
+        except UnfinishedError as error:
+            raise _failure(str(error), is_read) from None
         except Exception as error:
             cause = cause_of(error)
-            if isinstance(cause, StatusError) and cause.is_unauthorized:
+            if _was_turned_away(cause) or was_never_sent(cause):
                 raise self._unreachable(cause) from None
             if (reported := _reported(cause)) is None:
                 raise
@@ -156,7 +166,7 @@ class _Server:
 
     def _unreachable(self, cause: BaseException) -> ToolError:
         _log.warning("%s cannot be used (%s).", self._label, self._cause(cause))
-        if isinstance(cause, StatusError) and cause.is_unauthorized:
+        if _was_turned_away(cause):
             return ToolError(f"Not run: its server answered {cause}.")
         return ToolError("Not run: its server cannot be reached.")
 
@@ -168,6 +178,10 @@ class _Server:
 
     def _safe(self, text: str) -> str:
         return printable(Masker(self._secrets)(text))
+
+
+def _was_turned_away(cause: BaseException) -> bool:
+    return isinstance(cause, StatusError) and (cause.is_unauthorized or cause.is_rate_limit)
 
 
 def _secrets_in(address: Address) -> list[str]:

@@ -1,4 +1,4 @@
-"""Tools from a Swagger 2.0, OpenAPI 3.0 or OpenAPI 3.1 description."""
+"""Tools from a Swagger 2.0 or OpenAPI 3 description."""
 
 from toolpost.system.extras import needs
 

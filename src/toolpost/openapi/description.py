@@ -160,9 +160,9 @@ def _version(content: Any, label: str) -> str:
     if not (isinstance(content, dict) and content.keys() & {"openapi", "swagger"}):
         raise UsageError(f"{label} is not an API's description: it has no `openapi` or `swagger`.")
     version = content.get("openapi", content.get("swagger"))
-    if not re.fullmatch(r"2(\.0)?|3(\.[01](\..*)?)?", str(version).strip()):
+    if not re.fullmatch(r"2(\.0)?|3(\.[012](\..*)?)?", str(version).strip()):
         raise UsageError(
             f"{label} has the version {version!r}. "
-            "toolpost reads Swagger 2.0, OpenAPI 3.0 and OpenAPI 3.1."
+            "toolpost reads Swagger 2.0, and OpenAPI 3.0 to 3.2."
         )
     return str(version).strip()[0]

@@ -7,6 +7,7 @@ import traceback
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Unpack
 
 from toolpost.basics.credentials import secrets_in_headers
@@ -14,12 +15,12 @@ from toolpost.basics.errors import ToolError, UsageError
 from toolpost.basics.json_text import Json, dumps, loads, to_text
 from toolpost.basics.redact import MASK, Masker
 from toolpost.openapi import credentials
-from toolpost.openapi.http import NoReplyError, exchange, is_header
+from toolpost.openapi.http import NoReplyError, Reply, Request, exchange, is_header
 from toolpost.openapi.inputs import Input, Inputs, Values
 from toolpost.openapi.outcomes import Selection, failure_of, result_of
 from toolpost.openapi.request import RequestBuilder
 from toolpost.tools.context import Context, Hook
-from toolpost.tools.execution import call_hook
+from toolpost.tools.execution import DoubtError, call_hook
 from toolpost.tools.policy import ToolOptions
 from toolpost.tools.tool import Tool
 
@@ -28,6 +29,7 @@ MOST_REMEMBERED = 64  # of the credentials that a tool's hooks have given
 
 _GENERATED = "[made when it is sent]"
 _CONNECT_SECONDS = 15
+_SHORTEST_WAIT_SECONDS = 0.25
 _LATE_SECONDS = 300  # past its timeout, a write's reply can still settle the doubt
 _HOOKS_SHARE = 0.9  # of the timeout: a call must end as "not sent" before it is put in doubt
 
@@ -88,20 +90,33 @@ class OperationHandler:
         bound, headers = await self._ask_hooks(ctx, seconds * _HOOKS_SHARE)
         secrets = credentials.in_bound(bound) | secrets_in_headers(headers)
         self._remember(secrets)
-        request = self._builder.build(given + bound, headers, ctx.idempotency_key, effect)
+        build = partial(self._builder.build, given + bound, headers, ctx.idempotency_key, effect)
+        reply = await self._send(build(), deadline)
+        # The first request with this idempotency key is still at work, and will have a result.
+        while effect == "idempotent" and reply.status == 409 and reply.retry_after is not None:
+            wait = max(reply.retry_after, _SHORTEST_WAIT_SECONDS)
+            if time.monotonic() + wait + _SHORTEST_WAIT_SECONDS >= deadline:
+                raise DoubtError("The API was still at work on this request when time ran out.")
+            await asyncio.sleep(wait)
+            try:
+                reply = await self._send(build(), deadline)
+            except ToolError as error:  # which speaks only for this request
+                raise ConnectionError(str(error)) from None
+        return result_of(reply, effect, self._fields, Masker(secrets))
+
+    async def _send(self, request: Request, deadline: float) -> Reply:
         seconds = deadline - time.monotonic()
         if seconds <= 0:
             raise ToolError("Not sent: its time had run out.")
         try:
-            reply = await exchange(
+            return await exchange(
                 request,
                 connect_seconds=min(seconds / 2, _CONNECT_SECONDS),
                 total_seconds=seconds + _LATE_SECONDS,  # the runtime itself cancels a read
                 limit=MAX_REPLY_BYTES,
             )
         except NoReplyError as error:
-            raise failure_of(error, effect) from None
-        return result_of(reply, effect, self._fields, Masker(secrets))
+            raise failure_of(error, self.tool.effect) from None
 
     async def _ask_hooks(self, ctx: Context, seconds: float) -> tuple[Values, dict[str, str]]:
         """The bound values and the headers. Whatever goes wrong here, nothing has been sent."""

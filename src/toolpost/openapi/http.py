@@ -13,6 +13,7 @@ import aiohttp
 from yarl import URL
 
 from toolpost.basics.errors import UsageError
+from toolpost.client.retries import retry_after
 from toolpost.system.proxies import proxy_for
 
 _NEVER_CONNECTED = (
@@ -38,6 +39,7 @@ class Reply:
     charset: str
     body: bytes = field(repr=False)
     unread: str  # why the body is missing, if it is
+    retry_after: float | None = None  # seconds
 
     @property
     def is_success(self) -> bool:
@@ -102,7 +104,8 @@ async def exchange(
             raise _no_reply(error) from None
         async with response:
             body, unread = await _read(response, limit)
-    return Reply(response.status, response.content_type, response.charset or "utf-8", body, unread)
+    charset, wait = response.charset or "utf-8", retry_after(response.headers)
+    return Reply(response.status, response.content_type, charset, body, unread, wait)
 
 
 async def _without_retry(

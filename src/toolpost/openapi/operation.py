@@ -55,6 +55,7 @@ class Body:
     required: bool
     description: str = ""
     styles: dict[str, Style] = field(default_factory=dict)  # of a form's fields
+    part_types: dict[str, str] = field(default_factory=dict)  # of a multipart body's fields
 
 
 @dataclass(frozen=True)
@@ -248,9 +249,10 @@ def _request_body(description: Description, entry: Entry) -> Body | None:
         if encoding.keys() & {"style", "explode"}
     }
     required = _typed(members.get("required"), bool, "requestBody")
-    return Body(
-        media_type, kind, schemas[media_type], required, _text(members, "description"), styles
-    )
+    types = {name: _text(each, "contentType").partition(",")[0] for name, each in encodings.items()}
+    part_types = {name: each.strip() for name, each in types.items() if each and "*" not in each}
+    words = _text(members, "description")
+    return Body(media_type, kind, schemas[media_type], required, words, styles, part_types)
 
 
 def _choose(schemas: Json) -> tuple[str, Literal["json", "form", "multipart", "text"]]:

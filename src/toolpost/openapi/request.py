@@ -7,7 +7,7 @@ import aiohttp
 from yarl import URL
 
 from toolpost.basics.errors import ToolError
-from toolpost.basics.json_text import dumps
+from toolpost.basics.json_text import dumps, to_text
 from toolpost.openapi.http import Request, is_header
 from toolpost.openapi.inputs import FIELD, RESERVED_NAME, WHOLE_BODY, Input, Values
 from toolpost.openapi.operation import READ_METHODS, Body, Operation, Style
@@ -86,11 +86,28 @@ class RequestBuilder:
             ]
             return body.media_type.partition(";")[0], "&".join(pairs).encode()
         parts = aiohttp.MultipartWriter("form-data")
-        for key, text in self._form_fields(body, value):
-            if not key.isprintable():
+        for key, text, part_type in self._parts(body, value):
+            if not (key.isprintable() and is_header("content-type", part_type)):
                 raise ToolError("Not sent: a field's name holds a control character.")
-            parts.append(text).set_content_disposition("form-data", name=key)
+            part = parts.append(text, {"content-type": part_type} if part_type else None)
+            part.set_content_disposition("form-data", name=key)
         return parts.content_type, parts
+
+    def _parts(self, body: Body, fields: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
+        """Each part's name, text and media type. An array's items are parts of one name."""
+        for name, value in fields.items():
+            if name in body.styles:  # which take the place of a content type
+                yield from ((*pair, "") for pair in self._form_fields(body, {name: value}))
+                continue
+            for item in value if isinstance(value, list) else [value]:
+                is_nested = isinstance(item, dict | list)
+                part_type = body.part_types.get(name, "application/json" if is_nested else "")
+                if item is not None and (is_nested or "json" in part_type):
+                    yield name, to_text(item), part_type
+                else:
+                    yield from (
+                        (*pair, part_type) for pair in self._form_fields(body, {name: item})
+                    )
 
     def _form_fields(self, body: Body, fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         for name, value in fields.items():

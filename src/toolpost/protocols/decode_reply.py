@@ -86,7 +86,12 @@ def count(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 2**40 else None
 
 
-def openai_usage(usage: Json, inputs: str, outputs: str) -> Usage:
+def tier_of(name: object) -> str:
+    is_special = isinstance(name, str) and name not in ("default", "auto", "standard")
+    return fix_surrogates(str(name)[:32]) if is_special else ""
+
+
+def openai_usage(usage: Json, inputs: str, outputs: str, tier: object = None) -> Usage:
     details = usage.get(f"{inputs}_details") or {}
     read = (
         details.get("cached_tokens")
@@ -101,7 +106,7 @@ def openai_usage(usage: Json, inputs: str, outputs: str) -> Usage:
         if given is None or made is None
         else max(0, (count(usage.get("total_tokens")) or 0) - given - made)
     )
-    return Usage(given, made, count(read) or 0, count(written) or 0, unlisted)
+    return Usage(given, made, count(read) or 0, count(written) or 0, unlisted, 0, tier_of(tier))
 
 
 class PartialCall:

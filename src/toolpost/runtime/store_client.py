@@ -1,6 +1,9 @@
 """What can be done to runs with the store alone: reading, deciding and removing."""
 
+import asyncio
+import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from toolpost.journal import removal
@@ -61,14 +64,25 @@ class StoreClient:
 
     async def erase(self, principal: Principal) -> int:
         """Gives the number of runs."""
-        count = await self.database.write(lambda t: removal.erase(t, principal))
+        batches = await self.database.write(lambda t: removal.begin_erasing(t, principal))
+        for run_ids in batches:
+            began = time.monotonic()
+            await self.database.write(partial(removal.erase, run_ids=run_ids))
+            await asyncio.sleep(_pause_after(began))
         await workers.run(self.database.scrub)
-        return count
+        return sum(map(len, batches))
 
     def purge(self, access: Access, before: float) -> int:
         """Gives the number of runs."""
-        removed = 0
+        removed, began = 0, time.monotonic()
         while count := self.database.write_now(lambda t: removal.purge(t, access, before)):
             removed += count
+            time.sleep(_pause_after(began))
+            began = time.monotonic()
         self.database.scrub()
         return removed
+
+
+def _pause_after(began: float) -> float:
+    """Removal leaves the store to other writers for two thirds of the time."""
+    return 2 * (time.monotonic() - began)

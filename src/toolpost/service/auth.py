@@ -1,16 +1,21 @@
 """Who a request is from."""
 
+import logging
+import time
 from collections.abc import Awaitable, Callable, Container
 
 from fastapi import HTTPException, Request
 
 from toolpost.basics.credentials import fingerprint
+from toolpost.basics.redact import printable
 from toolpost.machine.access import Principal
 from toolpost.service.jwts import JwtVerifier, RefusedTokenError, looks_like_jwt
 from toolpost.service.settings import Settings
 from toolpost.tools.execution import call_hook
 
 Authenticate = Callable[[Request], Principal | Awaitable[Principal | None] | None]
+
+logger = logging.getLogger("toolpost.service")
 
 
 class Authenticator:
@@ -23,6 +28,7 @@ class Authenticator:
         self._people = {fingerprint(token): person for token, person in settings.tokens.items()}
         self._verifier = JwtVerifier(settings.jwt) if settings.jwt else None
         self._authenticate = authenticate
+        self._logged_at = float("-inf")
 
     async def caller(self, request: Request) -> Principal:
         """For the API, which takes no session cookie."""
@@ -48,9 +54,18 @@ class Authenticator:
             found = await call_hook(self._authenticate, request)
             if isinstance(found, Principal):
                 return found
+        if token:
+            self._log_refusal(request, refusal or "The token is not known.")
         if refusal:
             raise _unauthorised(refusal)
         return None
+
+    def _log_refusal(self, request: Request, why: str) -> None:
+        """At most once a second, since anyone can send one."""
+        if time.monotonic() - self._logged_at >= 1:
+            self._logged_at = time.monotonic()
+            sender = request.client.host if request.client else "an unknown address"
+            logger.warning("A token from %s was refused. %s", printable(sender), printable(why))
 
 
 def _unauthorised(detail: str) -> HTTPException:

@@ -9,7 +9,16 @@ from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
-from toolpost.basics.json_text import Json, StrictError, dumps, loads, loads_strict
+from toolpost.basics.json_text import (
+    Json,
+    StrictError,
+    dumps,
+    holds_more_values,
+    loads,
+    loads_strict,
+)
+
+_ENVELOPE_VALUES = 100  # that a body may hold beside a call's arguments
 
 
 class StrictRoute(APIRoute):
@@ -57,7 +66,8 @@ class _StrictRequest(Request):
     async def json(self) -> Any:
         """Fractions are floats that remember their digits."""
         if not hasattr(self, "_parsed"):
-            self._parsed = _parse(await self.body())
+            most = self.app.state.service.engine.config.limits.argument_values + _ENVELOPE_VALUES
+            self._parsed = _parse(await self.body(), most)
         return self._parsed
 
 
@@ -68,7 +78,9 @@ def check_content_type(request: Request) -> None:
         raise HTTPException(422, "Send the body as JSON, with Content-Type: application/json.")
 
 
-def _parse(body: bytes) -> Any:
+def _parse(body: bytes, most_values: int) -> Any:
+    if holds_more_values(body, most_values):
+        raise HTTPException(413, f"The body holds more than {most_values} values.")
     try:
         text = body.decode(json.detect_encoding(body))
         loads_strict(text)

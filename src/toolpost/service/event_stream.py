@@ -23,7 +23,6 @@ from toolpost.service.live_feed import Feed, Subscription
 
 KEEP_ALIVE = b": keep-alive\n\n"
 
-_POLL_SECONDS = 0.25  # for what no driver announces, such as a decision in another process
 _QUIET_SECONDS = 15
 
 Update = ev.Event | LiveDelta | None  # None marks a while with nothing
@@ -36,7 +35,7 @@ def is_resting(state: RunState) -> bool:
 
 
 class Follower:
-    """`conversation` is the run as of the latest update."""
+    """`loaded` is the run as of the latest update."""
 
     def __init__(self, engine: Engine, feed: Feed, loaded: LoadedRun) -> None:
         self.loaded = loaded
@@ -60,24 +59,24 @@ class Follower:
 
     async def _follow(self, is_over: Callable[[], bool]) -> AsyncGenerator[Update]:
         await self._feed.start()
-        quiet_since = looked = time.monotonic()
+        quiet_since = time.monotonic()
         with self._feed.subscribe(self._state.id) as subscription:
             while True:
                 new = []
                 is_behind = subscription.deltas and self._is_early(subscription.deltas[0])
-                if subscription.has_moved or is_behind or _since(looked) >= _POLL_SECONDS:
-                    subscription.has_moved, looked = False, time.monotonic()
+                if subscription.has_moved or is_behind:
+                    subscription.has_moved = False
                     new = await self._engine.read(self._new_events)
                 for update in self._merged(new, subscription):
                     quiet_since = time.monotonic()
                     yield update
                 if is_over():
                     return
-                if _since(quiet_since) > _QUIET_SECONDS:
+                if _since(quiet_since) >= _QUIET_SECONDS:
                     quiet_since = time.monotonic()
                     await self._engine.read(events_of, self._state.id)  # raises if purged
                     yield None
-                await subscription.wait(_POLL_SECONDS)
+                await subscription.wait(_QUIET_SECONDS - _since(quiet_since))
 
     def _new_events(self, transaction: Transaction) -> list[ev.Event]:
         """The lease is read first: a driver writes its last events as it lets go."""

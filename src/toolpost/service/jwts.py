@@ -11,7 +11,7 @@ from fastapi import HTTPException
 from toolpost.basics.errors import UsageError
 from toolpost.basics.json_text import Json
 from toolpost.machine.access import ANONYMOUS, Principal
-from toolpost.service.settings import OPERATOR_ID, JwtSettings
+from toolpost.service.settings import OPERATOR_ID, JwtSettings, as_list
 from toolpost.system.threads import workers
 
 FRESH_SECONDS = 300  # then the issuer's keys are fetched again
@@ -68,16 +68,34 @@ class JwtVerifier:
             taken = ", ".join(settings.algorithms)
             raise RefusedTokenError(f"is signed with an algorithm other than {taken}")
         key = await self._keys.named(header.get("kid")) if self._keys else settings.secret
-        return jwt.decode(
+        kind = jwt.decode(token, options={"verify_signature": False}).get("token_use")
+        claims: Json = jwt.decode(
             token,
             key or "",
             settings.algorithms,
             issuer=settings.issuer,
-            audience=settings.audience,
+            audience=None if kind == "access" else settings.audience,
             leeway=settings.leeway_seconds,
             # An issuer's clock may be ahead of ours, and its ids may be numbers.
-            options={"require": ["exp"], "verify_iat": False, "verify_sub": False},
+            options={
+                "require": ["exp"],
+                "verify_iat": False,
+                "verify_sub": False,
+                "verify_aud": kind != "access",
+            },
         )
+        _check_use(claims, settings.audience)
+        return claims
+
+
+def _check_use(claims: Json, audience: str) -> None:
+    """Cognito marks its tokens, and names an access token's client in place of an audience."""
+    if claims.get("token_use") == "id":
+        raise RefusedTokenError("is an ID token. Send the access token")
+    named = claims.get("aud")
+    audiences = [*(named if isinstance(named, list) else [named]), claims.get("client_id")]
+    if claims.get("token_use") == "access" and audience not in audiences:
+        raise jwt.InvalidAudienceError
 
 
 def _principal_from(claims: Json, settings: JwtSettings) -> Principal:
@@ -87,14 +105,19 @@ def _principal_from(claims: Json, settings: JwtSettings) -> Principal:
         tenant = _name(claims, settings.tenant_claim, "its tenant")
     if tenant is None and id in (OPERATOR_ID, ANONYMOUS.id):
         raise RefusedTokenError(f"names the user {id!r}, which is reserved")
-    scopes = _claim(claims, settings.scopes_claim) or []
-    if isinstance(scopes, str):
-        scopes = scopes.split()
-    if not (isinstance(scopes, list) and all(isinstance(scope, str) for scope in scopes)):
-        raise RefusedTokenError(f"must give {settings.scopes_claim!r} as text or a list of text")
+    scopes = [scope for claim in as_list(settings.scopes_claim) for scope in _scopes(claims, claim)]
     found = {name: _claim(claims, name) for name in settings.attribute_claims}
     attributes = {name: value for name, value in found.items() if value is not None}
     return Principal(id, scopes, tenant, attributes)
+
+
+def _scopes(claims: Json, claim: str) -> list[str]:
+    scopes = _claim(claims, claim) or []
+    if isinstance(scopes, str):
+        return scopes.split()
+    if not (isinstance(scopes, list) and all(isinstance(scope, str) for scope in scopes)):
+        raise RefusedTokenError(f"must give {claim!r} as text or a list of text")
+    return scopes
 
 
 def _name(claims: Json, claim: str, what: str) -> str:

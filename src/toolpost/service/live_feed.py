@@ -5,14 +5,18 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import msgspec
 
+from toolpost.basics.errors import StoreError
 from toolpost.journal.database import pubsub
+from toolpost.journal.runs import leases
 from toolpost.runtime.engine import Engine
 from toolpost.runtime.live_deltas import Broadcast, LiveDelta, decode
 from toolpost.system.threads import call_on
 
+_POLL_SECONDS = 0.25  # for what no driver announces, such as a decision in another process
 _MOST_REPLIES = 4096  # a worker that dies never says that its reply is over
 _MOST_UNREAD = 50_000  # past this, a slow reader gets the rest of a reply from the journal
 
@@ -29,9 +33,13 @@ class Subscription:
     def add(self, delta: LiveDelta) -> None:
         """From any thread."""
         if delta.kind in ("moved", "rested"):
-            self.has_moved = True
+            self.note_move()
         elif len(self.deltas) < _MOST_UNREAD:
             self.deltas.append(delta)
+            call_on(self._loop, self._woken.set)
+
+    def note_move(self) -> None:
+        self.has_moved = True
         call_on(self._loop, self._woken.set)
 
     async def wait(self, seconds: float) -> None:
@@ -50,6 +58,7 @@ class Feed:
         self._replies: dict[str, list[LiveDelta]] = {}
         self._subscriptions: dict[str, list[Subscription]] = {}
         self._listening: asyncio.Task[None] | None = None
+        self._polling: asyncio.Task[None] | None = None
         self._has_tried = asyncio.Event()
         Broadcast(engine, self.publish)
 
@@ -72,6 +81,8 @@ class Feed:
         with self._lock:
             subscription = Subscription(self._replies.get(run_id, []))
             self._subscriptions.setdefault(run_id, []).append(subscription)
+        if self._polling is None or self._polling.done():
+            self._polling = asyncio.create_task(self._poll())
         try:
             yield subscription
         finally:
@@ -79,6 +90,20 @@ class Feed:
                 self._subscriptions[run_id].remove(subscription)
                 if not self._subscriptions[run_id]:
                     del self._subscriptions[run_id]
+
+    async def _poll(self) -> None:
+        """One query serves every reader, so an idle stream costs next to nothing."""
+        seen: dict[str, tuple[int, bool]] = {}
+        while run_ids := list(self._subscriptions):
+            before, seen = seen, {}
+            with suppress(StoreError):  # each reader then looks for itself, and is told
+                seen = await self._database.read(partial(leases.progress_of, run_ids=run_ids))
+            with self._lock:
+                for run_id in run_ids:
+                    if run_id not in seen or seen[run_id] != before.get(run_id):
+                        for subscription in self._subscriptions.get(run_id, ()):
+                            subscription.note_move()
+            await asyncio.sleep(_POLL_SECONDS)
 
     def publish(self, delta: LiveDelta) -> None:
         with self._lock:

@@ -27,6 +27,8 @@ _PUBLIC_KEY_ALGORITHMS = (
 class _PrincipalTable(Struct, forbid_unknown_fields=True):
     token: str | None = None
     token_env: str | None = None
+    previous_token: str | None = None  # which also counts, while the other replaces it
+    previous_token_env: str | None = None
     scopes: list[str] = []
     tenant: str | None = None
     id: str | None = None  # for two tenants' people of one id, since tables' names must differ
@@ -38,7 +40,7 @@ class _CorsTable(Struct, forbid_unknown_fields=True):
 
 
 class JwtSettings(Struct, forbid_unknown_fields=True, kw_only=True):
-    issuer: str
+    issuer: str | list[str]
     audience: str
     jwks_url: str | None = None
     secret: str | None = None
@@ -47,7 +49,7 @@ class JwtSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     leeway_seconds: float = 0
     id_claim: str = "sub"
     tenant_claim: str | bool = "tenant"  # false says that there are no tenants
-    scopes_claim: str = "scope"
+    scopes_claim: str | list[str] = "scope"
     attribute_claims: list[str] = []
 
 
@@ -82,7 +84,16 @@ def read_settings(
             tokens[token] = _principal(name, table, tokens)
         except UsageError as error:
             raise document.mistake(place, str(error)) from None
+        previous = (table.previous_token, table.previous_token_env)
+        if previous != (None, None):
+            tokens[document.credential(f"{place}.previous_token", *previous, tokens)] = tokens[
+                token
+            ]
     return Settings(tokens, jwt and _checked_jwt(document, jwt), origins)
+
+
+def as_list(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value
 
 
 def _origins(document: Document) -> frozenset[str]:
@@ -117,7 +128,7 @@ def _principal(name: str, table: _PrincipalTable, earlier: dict[str, Principal])
 def _checked_jwt(document: Document, jwt: JwtSettings) -> JwtSettings:
     """With the secret read, and the algorithms filled in."""
     for name in ("issuer", "audience", "id_claim", "scopes_claim"):
-        if not getattr(jwt, name).strip():
+        if not all(map(str.strip, as_list(getattr(jwt, name)) or [""])):
             raise document.mistake(f"jwt.{name}", "it is empty")
     if jwt.tenant_claim in (True, ""):
         raise document.mistake("jwt.tenant_claim", "name a claim, or write false for no tenants")

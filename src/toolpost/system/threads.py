@@ -8,14 +8,17 @@ import contextvars
 import os
 import queue
 import threading
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, TypeVar
 from weakref import WeakMethod
 
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
+_RESERVE_POLL_SECONDS = 0.1
 
 _resets: set[WeakMethod[Callable[[], None]]] = set()
 
@@ -41,34 +44,46 @@ class NoThreadError(RuntimeError):
 
 
 class Pool:
-    """Starts a thread whenever none is idle, up to `most`. Further jobs wait in line."""
+    """Starts a thread whenever none is idle, up to `most`. Further jobs wait in line.
 
-    def __init__(self, most: int) -> None:
-        self._most = most
+    Jobs that name an `owner` reserve their threads, and one owner holds at most `each`.
+    """
+
+    def __init__(self, most: int, each: int | None = None) -> None:
+        self._most, self._each = most, each or most
         self._reset()
         after_fork(self._reset)
 
     def _reset(self) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], object], str | None]] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._threads = 0
         self._spare = 0  # idle threads, less the jobs that are queued or reserved for
+        self._held: Counter[str] = Counter()
 
-    def reserve(self) -> bool:
+    def reserve(self, owner: str) -> bool:
         """Set an idle thread aside, for `start_reserved` or `unreserve`. False if there is none."""
         with self._lock:
-            if self._spare <= 0 and not self._add_thread():
+            if self._held[owner] >= self._each or (self._spare <= 0 and not self._add_thread()):
                 return False
             self._spare -= 1
+            self._held[owner] += 1
             return True
 
-    def unreserve(self) -> None:
+    async def wait_to_reserve(self, owner: str) -> None:
+        while not self.reserve(owner):
+            await asyncio.sleep(_RESERVE_POLL_SECONDS)
+
+    def unreserve(self, owner: str | None) -> None:
         with self._lock:
             self._spare += 1
+            if owner is not None:
+                self._held[owner] -= 1
+                if not self._held[owner]:
+                    del self._held[owner]
 
-    def start_reserved(self, job: Callable[[], object]) -> None:
-        context = contextvars.copy_context()
-        self._jobs.put(lambda: context.run(job))
+    def start_reserved(self, job: Callable[[], object], owner: str | None) -> None:
+        self._jobs.put((partial(contextvars.copy_context().run, job), owner))
 
     def start(self, job: Callable[[], object]) -> None:
         """Run a job that raises nothing, with the caller's context variables."""
@@ -76,9 +91,9 @@ class Pool:
             if self._spare <= 0 and not self._add_thread() and not self._threads:
                 raise NoThreadError
             self._spare -= 1
-        self.start_reserved(job)
+        self.start_reserved(job, None)
 
-    async def run(self, function: Callable[..., T], *arguments: Any) -> T:
+    async def run(self, function: Callable[..., T], *arguments: Any, owner: str | None = None) -> T:
         """Await a blocking call. If the wait is cancelled, the call goes on."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
@@ -90,7 +105,11 @@ class Pool:
                 outcome = None, error
             call_on(loop, resolve, future, outcome)
 
-        self.start(job)
+        if owner is None:
+            self.start(job)
+        else:
+            await self.wait_to_reserve(owner)
+            self.start_reserved(job, owner)
         value, error = await future
         if error is not None:
             raise error
@@ -110,7 +129,7 @@ class Pool:
     def _work(self) -> None:
         while True:
             try:
-                self._jobs.get(timeout=_IDLE_SECONDS)()
+                job, owner = self._jobs.get(timeout=_IDLE_SECONDS)
             except queue.Empty:
                 with self._lock:
                     if self._spare > 0:
@@ -118,10 +137,12 @@ class Pool:
                         self._threads -= 1
                         return
             else:
-                self.unreserve()
+                job()
+                del job  # an idle thread must not keep what its last job held
+                self.unreserve(owner)
 
 
-workers = Pool(128)  # for hooks, and other short blocking work
+workers = Pool(128)  # for our own short blocking work, and never for the application's
 
 
 def resolve(future: "asyncio.Future[T]", value: T) -> None:

@@ -4,28 +4,32 @@ import asyncio
 import inspect
 import sys
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from toolpost.basics.errors import ToolError
+from toolpost.machine.access import Principal
+from toolpost.machine.fairness import share_of
 from toolpost.system.threads import (
     Cancellation,
-    NoThreadError,
     Pool,
     call_on,
     cancellation,
     resolve,
     running_loop,
-    workers,
 )
 from toolpost.tools.context import Context
 from toolpost.tools.tool import Tool
 
-MOST_THREADS = 256  # for plain reads, and as many again for plain writes
+# For each of plain hooks, reads and writes. A thread that hangs cannot be taken back, so one
+# tenant has only a part of them.
+MOST_THREADS = 1024
+THREADS_A_TENANT = 256
 
-read_threads = Pool(MOST_THREADS)
-write_threads = Pool(MOST_THREADS)  # each is reserved before its write is journaled as started
+hook_threads = Pool(MOST_THREADS, THREADS_A_TENANT)
+read_threads = Pool(MOST_THREADS, THREADS_A_TENANT)
+write_threads = Pool(MOST_THREADS, THREADS_A_TENANT)  # reserved before "started" is journaled
 
 _tasks: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
 
@@ -73,10 +77,20 @@ def _in_thread(function: Callable[..., Any], *given: object) -> Any:
                 django.connections.close_all()
 
 
+def _share_for(given: Sequence[object]) -> str:
+    """Functions that are told of no principal, such as a sign-in, share with one another."""
+    first = given[0] if given else None
+    principal = first.principal if isinstance(first, Context) else first
+    return share_of(principal) if isinstance(principal, Principal) else ""
+
+
 async def call_hook(hook: Callable[..., Any], *given: object) -> Any:
     """Call a function of the application's, sync or async."""
     try:
-        value = hook(*given) if is_async(hook) else await workers.run(_in_thread, hook, *given)
+        if is_async(hook):
+            value = hook(*given)
+        else:
+            value = await hook_threads.run(_in_thread, hook, *given, owner=_share_for(given))
         return await value if inspect.isawaitable(value) else value
     except (SystemExit, asyncio.CancelledError) as error:
         task = asyncio.current_task()
@@ -102,12 +116,15 @@ class Attempt:
             arguments, keywords = tool.signature.bind(context)
             return tool.function(*arguments, **keywords)
 
+        share = share_of(context.principal)
         if is_async(tool.function):
             self._spawn(call)
         elif needs_write_thread(tool):
-            write_threads.start_reserved(lambda: self._block(call))
+            write_threads.start_reserved(lambda: self._block(call), share)
+        elif read_threads.reserve(share):
+            read_threads.start_reserved(lambda: self._block(call), share)
         else:
-            self._start_read(call)
+            self._task = self._loop.create_task(self._read_in_turn(call, share))
 
     def abandon(self) -> Ending | None:
         """Stop waiting, and cancel the attempt if it has not ended."""
@@ -124,11 +141,9 @@ class Attempt:
             self._when_late = when_late
             return self._ending
 
-    def _start_read(self, call: Callable[[], Any]) -> None:
-        try:
-            read_threads.start(lambda: self._block(call))
-        except NoThreadError as error:
-            self._deliver(Ending(error=error))
+    async def _read_in_turn(self, call: Callable[[], Any], share: str) -> None:
+        await read_threads.wait_to_reserve(share)
+        read_threads.start_reserved(lambda: self._block(call), share)
 
     def _block(self, call: Callable[[], Any]) -> None:
         if self._cancellation.is_requested:  # while it waited for a thread

@@ -93,7 +93,7 @@ def test_a_heartbeat_keeps_more_runs_than_fit_in_one_statement(journal):
     held = [(journal.open(f"run_{number}", held=True), 1) for number in range(600)]
     lapse(journal)
     journal(leases.renew, held)
-    assert journal(leases.due_runs, "desk", 9) == [RUN]
+    assert list(journal(leases.due_runs, "desk", 9)) == [RUN]
     assert journal(leases.disturbed, held) == []
 
 
@@ -113,10 +113,8 @@ def test_a_worker_is_given_its_own_agents_due_runs_that_nobody_holds(journal):
     assert len(journal(leases.due_runs, "desk", 1)) == 1
 
 
-def test_only_a_run_that_exists_is_locked_or_postponed(journal):
+def test_only_a_run_that_exists_is_locked(journal):
     assert [journal(leases.lock, id) for id in (RUN, "run_z", "run_\0")] == [True, False, False]
-    assert jobs_enqueued(journal, leases.postpone, "desk", RUN, 5) == [("desk", RUN, 5)]
-    assert jobs_enqueued(journal, leases.postpone, "desk", "run_z", 5) == []
 
 
 def test_an_attempt_is_alive_then_silent_and_over_only_when_declared_dead(journal):

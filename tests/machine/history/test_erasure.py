@@ -79,7 +79,7 @@ def test_nothing_takes_the_place_of_words_but_a_mark_or_a_blank():
             if getattr(event, name) == WORDS:
                 assert getattr(erased(event), name) in (ERASED, "", "{}", None), event
     assert [erased(ev.Ended("done", why)).reason for why in (None, WORDS)] == [None, None]
-    assert erased(ev.Prepared(WORDS)).instructions == ""
+    assert erased(ev.Prepared(WORDS)).instructions is None
 
 
 def test_an_erased_run_is_marked_and_keeps_the_shape_of_its_calls():

@@ -53,17 +53,6 @@ _DEQUEUE = f"""
 """
 
 
-def unqueued(transaction: Transaction, agent: str) -> list[str]:
-    """Runs that are due, with no driver and no job: their process died, or their job failed."""
-    sql = f"""
-        SELECT id FROM toolpost_runs run
-        WHERE agent = ? AND due <= clock() AND lease_until <= clock() AND NOT EXISTS (
-            SELECT 1 FROM procrastinate_jobs WHERE {_WAITING_JOB} AND args->>'run_id' = run.id
-        )
-    """
-    return transaction.column("id", sql, (agent,))
-
-
 def is_pooled(info: psycopg.ConnectionInfo, serving_pid: int) -> bool:
     """A pooler gives its clients ids of its own, and may keep no session for them."""
     return info.backend_pid != serving_pid
@@ -208,11 +197,21 @@ class Postgres(Database):
                 migrate.migrate(transaction, self.name, tables.POSTGRES)
                 if not transaction.has_table("procrastinate_jobs"):
                     connection.execute(queue_schema.encode())
+                self._check_job_tables(transaction)
                 transaction.execute(_JOB_INDEX)
                 self._note_origin(transaction)
                 transaction.execute("COMMIT")
         except psycopg.Error as error:
             raise self._failure(error) from None
+
+    def _check_job_tables(self, transaction: Transaction) -> None:
+        """Tables that were there before are the application's, and so are not ours to migrate."""
+        sql = "SELECT to_regproc('procrastinate_defer_jobs_v1') AS found"
+        if transaction.column("found", sql) == [None]:
+            raise StoreError(
+                f"The store {self.name} has the tables of an older Procrastinate. Apply that "
+                "library's migrations first, or give toolpost a database of its own."
+            )
 
     def _run(self, work: Work[T], seconds: float | None, in_transaction: bool) -> T:
         for tries_left in reversed(range(_TRIES)):

@@ -11,6 +11,7 @@ from toolpost.machine.calls.transitions import run_of
 LEASE_SECONDS = 15.0
 
 _EPOCHS_PAST_ANY_DRIVER = 100_000
+_SHARE = "CASE tenant WHEN '' THEN 'person ' || principal ELSE 'tenant ' || tenant END"
 
 
 def lock(transaction: Transaction, run_id: str) -> bool:
@@ -89,17 +90,31 @@ def disturbed(transaction: Transaction, held: Sequence[tuple[str, int]]) -> list
     return sorted(found)
 
 
-def due_runs(transaction: Transaction, agent: str, limit: int) -> list[str]:
-    sql = """
-        SELECT id FROM toolpost_runs WHERE agent = ? AND due <= clock() AND lease_until <= clock()
-        ORDER BY due LIMIT ?
+def due_runs(
+    transaction: Transaction, agent: str, limit: int, besides: Sequence[str] = ()
+) -> dict[str, str]:
+    """Their ids, oldest first, each with its share. Runs of the shares `besides` are left out."""
+    others = f"AND {_SHARE} NOT IN ({marks(besides)})" if besides else ""
+    sql = f"""
+        SELECT id, {_SHARE} AS share FROM toolpost_runs
+        WHERE agent = ? AND due <= clock() AND lease_until <= clock() {others} ORDER BY due LIMIT ?
     """
-    return transaction.column("id", sql, (agent, limit))
+    return {row["id"]: row["share"] for row in transaction.rows(sql, (agent, *besides, limit))}
 
 
-def postpone(transaction: Transaction, agent: str, run_id: str, until: float) -> None:
-    if lock(transaction, run_id):
-        transaction.enqueue(agent, run_id, until)
+def share_of_run(transaction: Transaction, run_id: str) -> str:
+    row = transaction.row(f"SELECT {_SHARE} AS share FROM toolpost_runs WHERE id = ?", (run_id,))
+    return row["share"] if row else ""
+
+
+def progress_of(transaction: Transaction, run_ids: Sequence[str]) -> dict[str, tuple[int, bool]]:
+    """How many events each run has, and whether a driver holds it."""
+    sql = "SELECT id, head, lease_until > clock() AS is_held FROM toolpost_runs WHERE id IN"
+    return {
+        row["id"]: (row["head"], bool(row["is_held"]))
+        for some in batches(run_ids)
+        for row in transaction.rows(f"{sql} ({marks(some)})", some)
+    }
 
 
 # Attempts

@@ -36,6 +36,7 @@ from toolpost.machine.toolset import Effect
 IMPORTED = "history"  # stands for the id of a write that only imported history shows
 
 _NOT_PERMITTED = "Not run: this call is not permitted."
+_NOT_JUDGED = "Not run: this call could not be checked just now. It can be tried again later."
 _LONGEST_NOTE = 500
 
 ClaimT = TypeVar("ClaimT", bound=ev.Claimed)
@@ -196,9 +197,6 @@ def with_idempotency_key(claim: ClaimT, key: str | None, handed_on: HandedOnKey 
 # allowlist → schema → scopes → check
 
 
-# allowlist → schema → scopes → check
-
-
 def _by_allowlist(state: RunState, call: CallState, facts: Facts) -> ev.Refused | None:
     if call.offer is None:
         tools = ", ".join(state.toolset.offers) or "none"
@@ -258,7 +256,7 @@ def _by_hooks(state: RunState, call: CallState, facts: Facts) -> ev.Refused | No
         words = cut_to_bytes(f"Not run: {failure.message}", state.limits.result_bytes)
         return ev.Refused(call.id, words, "check")
     if failure:
-        return ev.Refused(call.id, _NOT_PERMITTED, "hook", f"Its {failure.hook} {failure.note}.")
+        return ev.Refused(call.id, _NOT_JUDGED, "hook", f"Its {failure.hook} {failure.note}.")
     if not facts.allowed:
         return ev.Refused(call.id, _NOT_PERMITTED, "check")
     return None

@@ -74,7 +74,8 @@ class ChatReplyDecoder(ReplyDecoder):
         if usage := document.get("usage") or (
             "x_groq" in document and (document["x_groq"] or {}).get("usage")
         ):
-            self.usage = openai_usage(usage, "prompt_tokens", "completion_tokens")
+            tier = document.get("service_tier")
+            self.usage = openai_usage(usage, "prompt_tokens", "completion_tokens", tier)
         if document.get("error") or document.get("detail"):
             raise from_document(document)
         choices: list[Json] = document.get("choices") or []

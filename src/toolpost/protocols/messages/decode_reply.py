@@ -2,7 +2,7 @@
 
 from toolpost.basics.json_text import Json, fix_surrogates, loads, loads_exact, to_text
 from toolpost.basics.messages import Opaque, Part, Reasoning, Text, Usage
-from toolpost.protocols.decode_reply import PartialCall, ReplyDecoder, count, string
+from toolpost.protocols.decode_reply import PartialCall, ReplyDecoder, count, string, tier_of
 from toolpost.protocols.errors import ProtocolError, from_document
 
 
@@ -113,9 +113,8 @@ class MessagesReplyDecoder(ReplyDecoder):
         written = counts.get("cache_creation_input_tokens", 0)
         for_an_hour = min(written, counts.get("ephemeral_1h_input_tokens", 0))
         inputs = counts["input_tokens"] + read + written if "input_tokens" in counts else None
-        self.usage = Usage(
-            inputs, counts.get("output_tokens"), read, written, cache_write_1h_tokens=for_an_hour
-        )
+        tier = tier_of(usage.get("speed")) or tier_of(usage.get("service_tier")) or self.usage.tier
+        self.usage = Usage(inputs, counts.get("output_tokens"), read, written, 0, for_an_hour, tier)
 
     def _parts(self) -> list[Part]:
         parts = [self._part(block) for block in self._blocks]

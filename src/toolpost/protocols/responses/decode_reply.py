@@ -111,7 +111,8 @@ class ResponsesReplyDecoder(ReplyDecoder):
 
     def _read_ending(self, response: Json, announced: str) -> None:
         if usage := response.get("usage"):
-            self.usage = openai_usage(usage, "input_tokens", "output_tokens")
+            tier = response.get("service_tier")
+            self.usage = openai_usage(usage, "input_tokens", "output_tokens", tier)
         statuses = (announced, response.get("status"))
         if response.get("error") or "failed" in statuses:
             raise from_document(

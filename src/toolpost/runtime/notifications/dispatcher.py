@@ -7,10 +7,11 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
+from typing import Any
 from weakref import WeakSet
 
 from toolpost.basics.errors import StoreError
@@ -31,7 +32,7 @@ EXIT_WAIT_SECONDS = 5.0
 
 _AT_ONCE = 16  # for each receiver
 _POLL_SECONDS = 1.0
-_STALL_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 60  # of a receiver that fails every notice
 _LEASES_A_CLAIM = 2  # a claim on a notice must outlast RECEIVER_SECONDS
 
 _dispatchers: WeakSet["NoticeDispatcher"] = WeakSet()
@@ -46,14 +47,41 @@ class _Lane:
         self.receiver = receiver
         self.threads = Pool(_AT_ONCE)
         self.offered_at: dict[object, float] = {}  # of the offers that have no answer yet
+        self._failed: set[str] = set()  # the notices that it has refused since it last took one
+        self._pauses = 0
+        self._paused_until = 0.0
+        self._booked_until = 0.0  # by the notices that were put off for its sake
+        self._seconds_each = 0.0
 
     @property
     def room(self) -> int:
-        return max(0, _AT_ONCE - len(self.offered_at))
+        if time.monotonic() < self._paused_until:
+            return 0
+        return (1 if self._pauses else _AT_ONCE) - len(self.offered_at)
 
-    @property
-    def is_stalled(self) -> bool:
-        return not self.room and time.monotonic() - min(self.offered_at.values()) > _STALL_SECONDS
+    def answered(self, offer: object, notice_id: str, took_it: bool) -> None:
+        """One notice that always fails does not pause a receiver. Many do."""
+        now = time.monotonic()
+        self._seconds_each = now - self.offered_at.pop(offer)
+        if took_it:
+            self._failed, self._pauses, self._paused_until = set(), 0, 0
+        elif len(self._failed) < _AT_ONCE:
+            self._failed.add(notice_id)
+        elif now >= self._paused_until:
+            self._pauses += 1
+            self._paused_until = now + min(_backoff(self._pauses), _LONGEST_PAUSE_SECONDS)
+
+    def book(self) -> float:
+        """In how many seconds it should have room for one more notice."""
+        now = time.monotonic()
+        slowest = now - min(self.offered_at.values(), default=now)
+        start = max(self._booked_until, self._paused_until, now)
+        self._booked_until = start + max(self._seconds_each, slowest) / _AT_ONCE
+        return min(self._booked_until - now, LONGEST_RETRY_SECONDS)
+
+
+def _backoff(failures: int) -> float:
+    return min(FIRST_RETRY_SECONDS * 2.0 ** min(failures - 1, 30), LONGEST_RETRY_SECONDS)
 
 
 class NoticeDispatcher:
@@ -116,9 +144,8 @@ class NoticeDispatcher:
         wait = await self._database.read(partial(outbox.seconds_to_next, agent=agent))
         if wait != 0:
             return wait
-        if room := min(
-            (lane.room for lane in self._lanes.values() if not lane.is_stalled), default=0
-        ):
+        room = max((lane.room for lane in self._lanes.values()), default=0)
+        if room > 0:  # the quickest receiver sets the pace
             seconds = _LEASES_A_CLAIM * leases.LEASE_SECONDS
             take = partial(outbox.take, agent=agent, seconds=seconds, limit=room)
             for entry in await self._database.write(take, durable=False):
@@ -133,11 +160,14 @@ class NoticeDispatcher:
 
     async def _deliver(self, entry: OutboxEntry) -> None:
         owed = [name for name in self._lanes if name not in entry.received_by]
-        taken = await asyncio.gather(*[self._offer(name, entry) for name in owed])
+        busy = [name for name in owed if self._lanes[name].room <= 0]
+        offers = [self._offer(name, entry) for name in owed if name not in busy]
+        waits = [self._lanes[name].book() for name in busy]
+        taken = await asyncio.gather(*offers)
         received_by = [*entry.received_by, *filter(None, taken)]
-        pause = min(FIRST_RETRY_SECONDS * 2 ** min(entry.tries - 1, 30), LONGEST_RETRY_SECONDS)
+        pause = min(waits if all(taken) else [*waits, _backoff(entry.tries)], default=None)
         with suppress(StoreError):  # it is delivered again
-            if all(taken):
+            if pause is None:
                 await self._database.write(lambda t: outbox.remove(t, entry.id), durable=False)
             else:
                 put_off = partial(
@@ -145,12 +175,15 @@ class NoticeDispatcher:
                 )
                 await self._database.write(put_off, durable=False)
 
-    async def _offer(self, name: str, entry: OutboxEntry) -> str | None:
-        """Gives the receiver's name if it took the notice. A stalled one is tried again later."""
-        lane, offer = self._lanes[name], object()
-        if lane.is_stalled:
-            return None
-        lane.offered_at[offer] = time.monotonic()
+    def _offer(self, name: str, entry: OutboxEntry) -> Coroutine[Any, Any, str | None]:
+        """Takes a place in the lane at once."""
+        offer = object()
+        self._lanes[name].offered_at[offer] = time.monotonic()
+        return self._answer_to(offer, name, entry)
+
+    async def _answer_to(self, offer: object, name: str, entry: OutboxEntry) -> str | None:
+        """Gives the receiver's name if it took the notice."""
+        lane, problem = self._lanes[name], None
         try:
             async with asyncio.timeout(RECEIVER_SECONDS):
                 await self._call(lane, entry)
@@ -163,7 +196,7 @@ class NoticeDispatcher:
         else:
             return name
         finally:
-            del lane.offered_at[offer]
+            lane.answered(offer, entry.id, took_it=problem is None)
         logger.warning("%s was not delivered, and will be tried again. %s", entry.id, problem)
         return None
 

@@ -19,6 +19,7 @@ from toolpost.machine import events as ev
 from toolpost.machine.calls import outcomes
 from toolpost.machine.calls.outcomes import Outcome
 from toolpost.machine.calls.transitions import CallState, run_of
+from toolpost.machine.fairness import share_of
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import RunState
 from toolpost.runtime import tracing
@@ -192,7 +193,8 @@ async def _start_write(run_context: RunContext, check: CallCheck, attempt: str) 
     """Whether "started" is on disk. All that the attempt needs is taken before that."""
     heartbeat, call = run_context.store.heartbeat, check.call
     needs_thread = not check.is_refused and needs_write_thread(check.tool)
-    while needs_thread and not write_threads.reserve():
+    share = share_of(run_context.state.principal)
+    while needs_thread and not write_threads.reserve(share):
         await run_context.wait(asyncio.sleep(_POLL_SECONDS))
     is_started = is_unknown = False
     try:
@@ -207,7 +209,7 @@ async def _start_write(run_context: RunContext, check: CallCheck, attempt: str) 
         raise
     finally:
         if needs_thread and not is_started:
-            write_threads.unreserve()
+            write_threads.unreserve(share)
         if not (is_started or is_unknown):
             heartbeat.forget(attempt)
     return is_started

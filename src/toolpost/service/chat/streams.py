@@ -16,6 +16,8 @@ from toolpost.service.chat.turns import Accepted, Chat
 from toolpost.service.errors import store_failure
 from toolpost.service.event_stream import KEEP_ALIVE, is_resting
 
+SNAPSHOT_TURNS = 200  # the latest of a thread. /conversations pages through the rest.
+
 _QUIET_SECONDS = 15
 
 MessagesOf = Callable[[str, str, Sequence[Item]], Sequence[Json]]
@@ -41,7 +43,7 @@ async def for_ag_ui(chat: Chat, request: ag_ui.Request, accepted: Accepted) -> A
     writer = ag_ui.Writer(request)
 
     async def snapshot(untold: str | None = None) -> bytes:
-        messages = history(chat, await chat.turns(), ag_ui.messages_of, untold)
+        messages = history(chat, await chat.turns(limit=SNAPSHOT_TURNS), ag_ui.messages_of, untold)
         return sse.frame(writer.snapshot(messages))
 
     yield sse.frame(writer.start())

@@ -95,7 +95,7 @@ async def _listing(visit: PageRequest, params: ListParams, current: FoundCall | 
 
     rows = [view_models.call_view(visit.access, *found) for found in page.items]
     return {
-        "narrowing": params,
+        "params": params,
         "rows": rows,
         "later": page.next,
         "next": _next_address(params, rows, page.next, current and current[1].id),

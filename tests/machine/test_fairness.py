@@ -1,0 +1,24 @@
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from toolpost import Principal
+from toolpost.machine.fairness import has_place, share_of, with_reserve
+
+
+def test_people_of_one_tenant_share_and_people_of_none_do_not():
+    assert share_of(Principal("a", tenant="t")) == share_of(Principal("b", tenant="t"))
+    assert len({share_of(Principal(id)) for id in "at"} | {share_of(Principal("a", (), "t"))}) == 3
+
+
+@given(st.integers(1, 64), st.lists(st.sampled_from("abcde"), max_size=200))
+def test_places_are_bounded_and_one_tenant_alone_leaves_room(places, askers):
+    held = Counter()
+    for share in ["noisy"] * 200:
+        held[share] += has_place(share, held, places)
+    assert held["noisy"] == places
+    assert has_place("quiet", held, places)
+    for share in askers:
+        held += Counter([share] * has_place(share, held, places))
+    assert held.total() <= with_reserve(places)
