@@ -79,7 +79,7 @@ lock: .venv/pyvenv.cfg
 	@touch $@
 
 .venv/.dev: .venv/.core
-	$(INSTALL) --editable '.[server,postgres,mcp,local,otel,openapi,webhooks]' --group dev --group peers
+	$(INSTALL) --editable '.[server,postgres,mcp,local,otel,openapi,sql,webhooks]' --group dev --group peers
 	@touch $@
 
 .venv/.desk: .venv/.core

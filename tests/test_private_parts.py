@@ -1,9 +1,15 @@
 """Where toolpost leans on a library's private parts, an upgrade that moves them fails here."""
 
+import asyncio
 import inspect
 
 import psycopg
 from agents import Agent, RunContextWrapper, RunState
+from sqlalchemy.util import await_only, greenlet_spawn
+
+
+async def test_sqlalchemy_still_lets_plain_code_await():
+    assert await greenlet_spawn(lambda: await_only(asyncio.sleep(0, "woken"))) == "woken"
 
 
 def test_psycopg_still_raises_its_own_error_when_a_wait_times_out():

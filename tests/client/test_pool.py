@@ -11,7 +11,8 @@ from toolpost.client.session import ModelSession
 model = Model("m", protocol="chat", base_url=sys.argv[1], timeout=5)
 
 async def ask():
-    reply = await ModelSession(model).ask([text_message("user", "Go")], Options(""), lambda pieces: None)
+    messages = [text_message("user", "Go")]
+    reply = await ModelSession(model).ask(messages, Options(""), lambda pieces: None)
     return reply.message.text
 
 def connections():

@@ -240,20 +240,20 @@ def test_no_reply_fails_the_run_unless_the_context_was_full():
 def test_a_failed_set_up_hides_no_write_whose_outcome_is_missing(status):
     state, call = with_call(status)
     state.apply(ev.Resumed(at=call.deadline or NOW))
-    assert apply(state, *steps.unprepared(state, "It raised")).status == "in_doubt"
+    assert apply(state, *steps.unprepared(state, "It raised", 0)).status == "in_doubt"
 
 
 def test_a_failed_set_up_leaves_a_deferred_call_its_time():
     state, call = with_call("deferred")
-    apply(state, *steps.unprepared(state, "It raised"))
+    apply(state, *steps.unprepared(state, "It raised", 0))
     assert call.status == "deferred"
 
 
 def test_a_run_that_cannot_be_set_up_fails_with_its_calls_as_they_are():
     state, _ = with_call("approved")
     failure = ev.Ended("failed", "It raised. Resume the run to try again.", "setup")
-    assert steps.unprepared(state, "It raised") == [failure]
+    assert steps.unprepared(state, "It raised", 0) == [failure]
     assert step(apply(state, failure)) == (Rest,)
     for over in (state, apply(new_run(), ev.Cancelled()), with_call("in_doubt")[0]):
-        assert steps.unprepared(over, "It raised") == []
+        assert steps.unprepared(over, "It raised", 0) == []
     assert step(apply(state, ev.Resumed())) == (Execute, CALL)

@@ -105,9 +105,7 @@ def attempts(acme):
         return [(path, None) for path in paths]
 
     def listing(path):
-        by_person = (
-            [] if path in ("/calls", "/quotas", "/conversations") else [f"{path}?principal=ana"]
-        )
+        by_person = [] if path in ("/calls", "/quotas") else [f"{path}?principal=ana"]
         return get(path, f"{path}?tenant=acme", f"{path}?tenant=", *by_person)
 
     return {

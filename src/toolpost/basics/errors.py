@@ -26,7 +26,11 @@ class StoreError(ToolpostError):
 
 
 class ToolError(Exception):
-    """Raised by a tool or a hook: nothing happened, and the model may read why."""
+    """Raised by a tool or a hook: nothing happened, and the model may read why.
 
-    def __init__(self, message: str) -> None:
+    `note` is for staff and the audit. The model and the customer never see it.
+    """
+
+    def __init__(self, message: str, note: str = "") -> None:
         super().__init__(message)
+        self.note = str(note)

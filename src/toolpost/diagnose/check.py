@@ -10,6 +10,7 @@ from toolpost.basics.redact import Masker
 from toolpost.basics.text import estimate_tokens as tokens_in
 from toolpost.diagnose.schemas import flaws_of
 from toolpost.runtime.config import AgentConfig
+from toolpost.system.threads import block_on
 from toolpost.tools.tool import Tool
 
 _FEWEST_WORDS = 3
@@ -56,7 +57,7 @@ def review(config: AgentConfig) -> list[Finding]:
             *_leaks(tool.name, f"{tool.description}\n{to_text(tool.schema)}", mask),
             *_wording(tool),
         ]
-        findings += [*_schema(tool), *_safety(tool)]
+        findings += [*_schema(tool), *_safety(tool), *_trial(tool, mask)]
     findings += [finding for pair in combinations(tools, 2) for finding in _overlap(*pair)]
     if (tokens := sum(map(estimate_tokens, tools))) > _MANY_TOKENS:
         problem = f"The definitions cost about {tokens} tokens on every round."
@@ -119,6 +120,12 @@ def _leaks(where: str, text: str, mask: Masker) -> Iterator[Finding]:
 def _schema(tool: Tool) -> Iterator[Finding]:
     for flaw in flaws_of(tool.schema):
         yield Finding("error", "schema", tool.name, flaw.problem, flaw.fix)
+
+
+def _trial(tool: Tool, mask: Masker) -> Iterator[Finding]:
+    if tool.try_out and (problem := block_on(tool.try_out())):
+        words = f"Its database does not take its statement: {mask(problem)}"
+        yield Finding("error", "statement", tool.name, words, "Mend it, or migrate the database.")
 
 
 def _safety(tool: Tool) -> Iterator[Finding]:

@@ -42,6 +42,12 @@ class Reconcile(NamedTuple):
     call: CallState
 
 
+class ReadReceipt(NamedTuple):
+    """End a call that does not run again: done if its receipt is there, and otherwise failed."""
+
+    call: CallState
+
+
 class Judge(NamedTuple):
     """Validate a typed answer."""
 
@@ -50,7 +56,7 @@ class Rest(NamedTuple):
     """The run is over, or waits for someone."""
 
 
-Step = Record | Ask | Review | Execute | Reconcile | Judge | Rest
+Step = Record | Ask | Review | Execute | Reconcile | ReadReceipt | Judge | Rest
 
 _STOPS = {
     "length": "The reply was truncated by the output token limit",
@@ -98,6 +104,8 @@ def _for_calls(state: RunState, calls: list[CallState], now: float) -> Step:
     for call in calls:
         if call.status == "in_doubt":
             return Reconcile(call)
+        if call.awaits_receipt:
+            return _for_receipt(state, call, now)
     if state.cancelled:
         return Record(abandon(state, "the run was cancelled"))
     if late := [call for call in calls if call.deadline is not None and call.deadline <= now]:
@@ -112,6 +120,13 @@ def _for_calls(state: RunState, calls: list[CallState], now: float) -> Step:
     if first.status in ("waiting", "deferred"):
         return _look_ahead(calls)
     return _run_next(state, calls)
+
+
+def _for_receipt(state: RunState, call: CallState, now: float) -> Step:
+    if call.deadline and call.deadline > now:
+        return Rest()
+    is_over = state.ended or state.cancelled or seconds_left(state, now) <= 0
+    return Execute([call]) if outcomes.may_try_again(call) and not is_over else ReadReceipt(call)
 
 
 def _recover(state: RunState, call: CallState, now: float) -> Step:
@@ -199,7 +214,7 @@ def budgets_for(state: RunState, step: Step) -> list[ev.QuotaCharge]:
     """The budgets that must have room before this step, each with the step's known cost."""
     if isinstance(step, Ask):
         return list(state.budgets)
-    if isinstance(step, Execute) and step.calls[0].status != "running":
+    if isinstance(step, Execute) and not step.calls[0].attempts:
         return [replace(budget, amount=_price_of(step.calls)) for budget in state.budgets]
     return []
 
@@ -231,12 +246,15 @@ def unanswered(problems: Sequence[str], overflowed: bool) -> list[ev.Event]:
     return [ev.Ended("failed", "\n".join(problems))]
 
 
-def unprepared(state: RunState, problem: str) -> list[ev.Event]:
+def unprepared(state: RunState, problem: str, now: float) -> list[ev.Event]:
     """The application could not give the run its deps, instructions or budgets.
 
     The run fails with its calls as they are, so that a later resume goes on from the same place.
     A write whose outcome is missing is in doubt instead, since nobody is asked about a failed run.
     """
+    for call in state.open_calls:
+        if call.awaits_receipt:
+            return [ev.Postponed(call.id, now + outcomes.seconds_to_next_look(call, now))]
     if state.ended or state.cancelled or state.status == "in_doubt":
         return []
     for call in state.open_calls:

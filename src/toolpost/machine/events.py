@@ -260,6 +260,7 @@ class Claimed(CallEvent, frozen=True, kw_only=True):
 class Started(Claimed, frozen=True):
     attempt: Structure[str] = ""  # an id, under which its process vouches for it
     draws: Members[tuple[QuotaCharge, ...]] = ()
+    has_receipt: Structure[bool] = False  # which commits with its effects, in the tool's database
 
 
 class Suspended(Claimed, frozen=True):
@@ -283,6 +284,13 @@ class Charged(CallEvent, frozen=True):
 
 class Deferred(CallEvent, frozen=True):
     until: Structure[float]
+
+
+class Postponed(CallEvent, frozen=True):
+    """A call with a receipt has no outcome yet. Its database will tell, and nobody is asked."""
+
+    until: Structure[float]
+    is_last: Structure[bool] = False  # it does not run again, and only its receipt is read
 
 
 class Completed(CallEvent, frozen=True):
@@ -311,10 +319,12 @@ class Result(CallEvent, frozen=True):
 
 class Returned(Result, frozen=True):
     attachments: Words[tuple[Attachment, ...]] = ()
+    is_text: Structure[bool] = False  # the tool gave a string, though it reads as JSON
 
 
 class Failed(Result, frozen=True):
     keeps_key: Structure[bool] = False  # the next try has the same idempotency key
+    note: Words[str] = ""
 
 
 class Repeated(Result, frozen=True):
@@ -326,9 +336,8 @@ class Refused(Result, frozen=True):
     rule: Structure[Rule | None] = None
     note: Words[str] = ""
     repeat_of: Structure[str | None] = None
-    draws: Members[
-        tuple[QuotaCharge, ...]
-    ] = ()  # what it asked of its quotas, if one of them refused it
+    # What it asked of its quotas, if one of them refused it.
+    draws: Members[tuple[QuotaCharge, ...]] = ()
 
 
 class Denied(Result, frozen=True):
@@ -366,7 +375,7 @@ Event = (
     (Opened | Prepared | Resumed | Paused | Cancelled | Superseded | Ended)
     | (Requested | Replied | Unanswered | Noted | Overflowed | Compacted)
     | (Admitted | Held | Endorsed | Approved | Objected | Edited)
-    | (Started | Charged | Deferred | Completed | Doubted | Released | Contradicted)
+    | (Started | Charged | Deferred | Postponed | Completed | Doubted | Released | Contradicted)
     | (Returned | Failed | Repeated | Refused | Denied | Expired | Skipped)
     | (SettledDone | SettledFailed | Suspended | Cleared | Reinstated)
 )

@@ -114,11 +114,12 @@ class RunState:
         statuses = {call.status for call in self.batch}
         if "in_doubt" in statuses:
             return "in_doubt"
-        if self.cancelled:
+        is_busy = any(call.awaits_receipt for call in self.batch)
+        if self.cancelled and not is_busy:
             return "cancelled"
         if "deferred" in statuses:
             return "waiting"
-        if self.ended:
+        if self.ended and not is_busy:
             return self.ended.status
         if "waiting" in statuses:
             return "waiting"

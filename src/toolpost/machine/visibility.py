@@ -35,7 +35,8 @@ def call_actions(access: Access, run: RunState, call: CallState, now: float) -> 
     if call.status == "in_doubt":
         return ["settle"] if commands.may_settle(run, call, access) else []
     if call.status == "deferred":
-        return ["complete"] if commands.may_complete(run, call, access) else []
+        may_complete = commands.may_complete(run, call, access) and not call.awaits_receipt
+        return ["complete"] if may_complete else []
     if call.status == "done" and call.has_effect and call.counts:
         return ["release"] if commands.may_settle(run, call, access) else []
     if call.status != "waiting" or call.has_expired(now):

@@ -20,14 +20,13 @@ from toolpost.openapi.inputs import Input, Inputs, Values
 from toolpost.openapi.outcomes import Selection, failure_of, result_of
 from toolpost.openapi.request import RequestBuilder
 from toolpost.tools.context import Context, Hook
-from toolpost.tools.execution import DoubtError, call_hook
+from toolpost.tools.execution import GENERATED, DoubtError, call_hook, shown_if_steady
 from toolpost.tools.policy import ToolOptions
 from toolpost.tools.tool import Tool
 
 MAX_REPLY_BYTES = 8 * 2**20
 MOST_REMEMBERED = 64  # of the credentials that a tool's hooks have given
 
-_GENERATED = "[made when it is sent]"
 _CONNECT_SECONDS = 15
 _SHORTEST_WAIT_SECONDS = 0.25
 _LATE_SECONDS = 300  # past its timeout, a write's reply can still settle the doubt
@@ -68,7 +67,6 @@ class OperationHandler:
             self.tool.bind = self._shown_to_approver
 
     async def _shown_to_approver(self, ctx: Context) -> Json:
-        """Each hook is asked twice. One that answers differently makes up its value, as a UUID."""
         plain = [(each, hook) for each, hook in self._hooks if not credentials.is_secret(each)]
         with self._as_not_sent(ctx):
             first, second = [await self._hooked_values(ctx, plain) for _ in range(2)]
@@ -78,8 +76,7 @@ class OperationHandler:
         for each, value in self._constants:
             shown.setdefault(_label(each), value)
         for (each, value), (_, again) in zip(first, second, strict=True):
-            is_generated = value != again or ctx.idempotency_key in to_text(value)
-            shown[_label(each)] = _GENERATED if is_generated else value
+            shown[_label(each)] = shown_if_steady(ctx, value, again)
         return shown
 
     async def _call(self, ctx: Context, arguments: Json) -> str:
@@ -148,7 +145,7 @@ class OperationHandler:
         shown = {
             name: value
             for name, value in loads(journaled or "{}").items()
-            if value != _GENERATED and MASK not in to_text(value)
+            if value != GENERATED and MASK not in to_text(value)
         }
         approved = [(each, shown[_label(each)]) for each, _ in self._hooks if _label(each) in shown]
         rest = [(each, hook) for each, hook in self._hooks if _label(each) not in shown]

@@ -96,7 +96,11 @@ class CallCheck:
             return Facts(effect=None, scopes=tool.policy.scopes if tool else frozenset())
         self.tool = tool
         facts = partial(
-            Facts, effect=tool.effect, scopes=tool.policy.scopes, definition=tool.definition
+            Facts,
+            effect=tool.effect,
+            scopes=tool.policy.scopes,
+            definition=tool.definition,
+            has_receipt=tool.policy.transaction is not None,
         )
         try:
             self.arguments = arguments_of(tool, self.call, self._state.limits.argument_depth)

@@ -10,6 +10,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+from toolpost.basics.errors import ToolError
 from toolpost.basics.json_text import fix_surrogates
 from toolpost.basics.redact import Masker
 from toolpost.machine import events as ev
@@ -22,6 +23,8 @@ from toolpost.runtime.config import AgentConfig
 from toolpost.runtime.interrupts import Waiter
 from toolpost.tools.context import Context
 from toolpost.tools.execution import call_hook
+
+_LONGEST_NOTE = 2000
 
 logger = logging.getLogger("toolpost")
 
@@ -102,6 +105,9 @@ class Dependencies:
     def masked(self, text: str) -> str:
         """Without secrets, and fit to journal."""
         return self.mask(fix_surrogates(text))
+
+    def note_of(self, error: ToolError) -> str:
+        return self.masked(getattr(error, "note", ""))[:_LONGEST_NOTE]
 
     def log_error(self, loaded: LoadedRun, what: str, error: BaseException) -> None:
         """The traceback is for the developer. The model never sees it."""

@@ -14,7 +14,7 @@ from toolpost.runtime.steps.admit import admit_ahead
 from toolpost.runtime.steps.call_model import ModelCaller
 from toolpost.runtime.steps.execute import execute
 from toolpost.runtime.steps.prepare import prepare
-from toolpost.runtime.steps.reconcile import reconcile
+from toolpost.runtime.steps.reconcile import read_receipt, reconcile
 from toolpost.tools.schema.validation import InvalidError
 
 
@@ -58,6 +58,8 @@ async def _perform(run_context: RunContext, model_caller: ModelCaller, step: ste
             await admit_ahead(run_context, call)
         case steps.Execute(calls) if await _is_within_budgets(run_context, step):
             await execute(run_context, calls)
+        case steps.ReadReceipt(call):
+            await read_receipt(run_context, call)
         case steps.Reconcile(call):
             return await reconcile(run_context, call)
     return True
@@ -88,7 +90,9 @@ async def _rest(run_context: RunContext) -> bool:
 async def _give_up(run_context: RunContext, problem: str) -> None:
     while True:
         if not run_context.waiter.is_leaving:
-            run_context.writer.record(steps.unprepared(run_context.state, problem))
+            run_context.writer.record(
+                steps.unprepared(run_context.state, problem, run_context.now())
+            )
         if await _rest(run_context):
             return
 

@@ -225,7 +225,7 @@ class Engine(StoreClient):
             when = resume.due(state)
             return when is not None and when <= now
         tools = self.config.tools_by_any_name
-        reconcilable = {name for name, tool in tools.items() if tool.policy.reconcile}
+        reconcilable = {name for name, tool in tools.items() if tool.policy.can_reconcile}
         return resume.has_work(state, now, request.principal, request.limits, reconcilable)
 
     def _is_left_to_another(self, state: RunState, request: _Resume) -> bool:

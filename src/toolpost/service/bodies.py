@@ -80,7 +80,7 @@ def check_content_type(request: Request) -> None:
 
 def _parse(body: bytes, most_values: int) -> Any:
     if holds_more_values(body, most_values):
-        raise HTTPException(413, f"The body holds more than {most_values} values.")
+        raise HTTPException(422, f"The body holds more than {most_values} values.")
     try:
         text = body.decode(json.detect_encoding(body))
         loads_strict(text)

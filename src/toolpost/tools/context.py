@@ -44,6 +44,7 @@ class Context(Generic[Deps]):
     run_id: str = ""
     call_id: str = ""
     deadline: float = float("inf")
+    _connection: Any = field(default=None, repr=False)
     _idempotency_key: str | None = field(default=None, repr=False)
     _bound: str | None = field(default=None, repr=False)  # as the approver was shown it
     _charges: MutableSequence[Decimal] = field(default_factory=list, repr=False)
@@ -56,6 +57,13 @@ class Context(Generic[Deps]):
         Hooks that run before a call's first verdict get a provisional one.
         """
         return self._idempotency_key or idempotency_key_from(self.call_id)
+
+    @property
+    def connection(self) -> Any:
+        """The open transaction of a tool that has `transaction=`. toolpost commits it."""
+        if self._connection is None:
+            raise UsageError("ctx.connection is there only inside a tool that has transaction=.")
+        return self._connection
 
     def charge(self, amount: Amount, /) -> None:
         """Add to what this call cost."""

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from toolpost.basics.errors import ToolError
+from toolpost.basics.json_text import to_text
 from toolpost.machine.access import Principal
 from toolpost.machine.fairness import share_of
 from toolpost.system.threads import (
@@ -27,6 +28,8 @@ from toolpost.tools.tool import Tool
 MOST_THREADS = 1024
 THREADS_A_TENANT = 256
 
+GENERATED = "[made when it is sent]"
+
 hook_threads = Pool(MOST_THREADS, THREADS_A_TENANT)
 read_threads = Pool(MOST_THREADS, THREADS_A_TENANT)
 write_threads = Pool(MOST_THREADS, THREADS_A_TENANT)  # reserved before "started" is journaled
@@ -36,6 +39,10 @@ _tasks: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
 
 class DoubtError(Exception):
     """A call's outcome is unknown, and the person who settles it may read why."""
+
+
+class UnreachableError(Exception):
+    """The database that has a call's receipt gave no answer."""
 
 
 class ConflictingRequestError(ToolError):
@@ -55,7 +62,8 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def needs_write_thread(tool: Tool) -> bool:
-    return tool.effect != "read" and not is_async(tool.function)
+    is_plain_write = tool.effect != "read" and not is_async(tool.function)
+    return is_plain_write and tool.policy.transaction is None
 
 
 def sole_cause(error: BaseException) -> BaseException:
@@ -65,14 +73,13 @@ def sole_cause(error: BaseException) -> BaseException:
     return error
 
 
-def _in_thread(function: Callable[..., Any], *given: object) -> Any:
+def in_thread(function: Callable[..., Any], *given: object) -> Any:
     """Django opens a connection for each thread, and closes them only in threads of its own."""
     try:
         return function(*given)
     finally:
-        if (django := sys.modules.get("django.db")) and sys.modules[
-            "django.conf"
-        ].settings.configured:
+        django = sys.modules.get("django.db")
+        if django and sys.modules["django.conf"].settings.configured:
             with suppress(django.Error):
                 django.connections.close_all()
 
@@ -90,7 +97,7 @@ async def call_hook(hook: Callable[..., Any], *given: object) -> Any:
         if is_async(hook):
             value = hook(*given)
         else:
-            value = await hook_threads.run(_in_thread, hook, *given, owner=_share_for(given))
+            value = await hook_threads.run(in_thread, hook, *given, owner=_share_for(given))
         return await value if inspect.isawaitable(value) else value
     except (SystemExit, asyncio.CancelledError) as error:
         task = asyncio.current_task()
@@ -99,11 +106,18 @@ async def call_hook(hook: Callable[..., Any], *given: object) -> Any:
         raise RuntimeError("The hook ended without an answer.") from error
 
 
+def shown_if_steady(context: Context, first: Any, second: Any) -> Any:
+    """Of a bound hook's two answers. One that differs each time makes up its value, as a UUID."""
+    return GENERATED if first != second or context.idempotency_key in to_text(first) else first
+
+
 class Attempt:
     """One execution of a tool: an async one as a task, and any other in a thread."""
 
-    def __init__(self, tool: Tool, context: Context) -> None:
-        """If `needs_write_thread`, the caller has reserved one."""
+    def __init__(
+        self, tool: Tool, context: Context, instead: Callable[[], Awaitable[Any]] | None = None
+    ) -> None:
+        """If `needs_write_thread`, the caller has reserved one. `instead` calls the tool itself."""
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
         self._ending: Ending | None = None
@@ -117,8 +131,8 @@ class Attempt:
             return tool.function(*arguments, **keywords)
 
         share = share_of(context.principal)
-        if is_async(tool.function):
-            self._spawn(call)
+        if instead or is_async(tool.function):
+            self._spawn(instead or call)
         elif needs_write_thread(tool):
             write_threads.start_reserved(lambda: self._block(call), share)
         elif read_threads.reserve(share):
@@ -150,7 +164,7 @@ class Attempt:
             return
         cancellation.set(self._cancellation)
         try:
-            value = _in_thread(call)
+            value = in_thread(call)
         except BaseException as error:
             self._deliver(Ending(error=error))
             return

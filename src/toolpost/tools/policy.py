@@ -17,6 +17,8 @@ Effect = Literal["read", "idempotent", "write"]
 
 DEFAULT_TIMEOUT = 60.0
 
+_LATER_HOOKS = ("reconcile", "transaction")  # which run only after a call has started
+
 
 class ToolOptions(TypedDict, total=False):
     effect: Effect
@@ -39,6 +41,7 @@ class ToolOptions(TypedDict, total=False):
     parallel: bool
     sensitive: Iterable[str]
     reveal: Iterable[str]
+    transaction: Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +66,7 @@ class Policy:
     parallel: bool
     sensitive: frozenset[str]
     reveal: frozenset[str]
+    transaction: Any  # a database, a hook that gives one, or None
 
     @property
     def fixed_approver(self) -> str | None:
@@ -73,10 +77,14 @@ class Policy:
         """Whether the options alone can make a call wait for a person."""
         return bool(self.confirm) or any(quota.over == "confirm" for quota in self.quotas)
 
+    @property
+    def can_reconcile(self) -> bool:
+        return self.reconcile is not None or self.transaction is not None
+
     @cached_property
     def has_admission_hooks(self) -> bool:
         """Any option that is a function counts, so a new one cannot be forgotten here."""
-        options = [value for name, value in vars(self).items() if name != "reconcile"]
+        options = [value for name, value in vars(self).items() if name not in _LATER_HOOKS]
         return bool(self.quotas) or any(map(callable, options))
 
 
@@ -105,6 +113,7 @@ def policy_from(options: ToolOptions, schema: Json, aliases: Mapping[str, str | 
         parallel=bool(given.get("parallel")),
         sensitive=sensitive | {name for name, alias in aliases.items() if alias in sensitive},
         reveal=names(given.get("reveal") or (), "reveal"),
+        transaction=given.get("transaction"),
     )
     _check_combinations(policy, given)
     return policy
@@ -143,6 +152,8 @@ def _check_combinations(policy: Policy, given: dict[str, Any]) -> None:
         raise UsageError('key prevents repeats, so it cannot go with repeat="allow"')
     if policy.effect == "read" and (policy.key or policy.reconcile):
         raise UsageError("key and reconcile are for tools with side effects")
+    if policy.transaction is not None and (policy.effect == "read" or policy.reconcile):
+        raise UsageError("transaction is for tools with side effects, and replaces reconcile")
     if policy.parallel and policy.effect != "read":
         raise UsageError("only a read can be parallel")
 

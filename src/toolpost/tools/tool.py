@@ -5,7 +5,7 @@ import functools
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, Generic, Self, Unpack, overload
 
@@ -44,6 +44,10 @@ class Tool(Generic[R, P]):
         self.policy = policy_from(options, signature.schema, signature.renamed)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise UsageError("a generator cannot be a tool")
+        if self.policy.transaction is not None:
+            from toolpost.tools.transactions.databases import check_fits
+
+            check_fits(self.policy.transaction, inspect.iscoroutinefunction(function))
         self.name = options["name"]
         self.names = (*self.policy.formerly, self.name)  # oldest first
         self.description = options.get("description") or signature.description
@@ -51,7 +55,10 @@ class Tool(Generic[R, P]):
         self.effect = self.policy.effect
         # For a source of tools that adds values of its own: gives those for an approver to see.
         self.bind: Hook | None = None
+        self.passes_json_on = isinstance(signature, SchemaSignature)  # as text, from elsewhere
         self.secrets: set[str] = set()  # of the server behind it, if there is one
+        # For `toolpost check`: gives what is wrong with the tool, found without changing anything.
+        self.try_out: Callable[[], Coroutine[Any, Any, str | None]] | None = None
 
     @classmethod
     def from_schema(
@@ -65,7 +72,7 @@ class Tool(Generic[R, P]):
             raise UsageError("Tool.from_schema takes a tool's JSON definition as a dict.")
         body = definition.get("function", definition)
         options["name"] = options.get("name") or body.get("name", "")
-        with _declaring(options["name"]):
+        with declaring(options["name"]):
             description = body.get("description") or ""
             return cls(handler, SchemaSignature(_schema_in(body), description, handler), options)
 
@@ -133,6 +140,8 @@ def tool(
             tenant.
         repeat (str): "allow" turns repeat detection off.
         reconcile (Hook): Says what became of a call in doubt: True, False, None or its result.
+        transaction (Any): An `Engine`, an `AsyncEngine`, `sql.Django()`, or a hook that gives one.
+            All the tool's effects go through `ctx.connection`, and happen exactly once.
         timeout (float): Seconds, for the tool and for each hook. By default 60.
         cost (Decimal): Charged for each attempt, in the currency of the agent's first model.
         parallel (bool): For reads. Neighbouring calls that all have it run together.
@@ -144,7 +153,7 @@ def tool(
 
     def declare(function: Callable[..., Any]) -> Tool[Any, Any]:
         name = options.get("name", _name_of(function))
-        with _declaring(name):
+        with declaring(name):
             return Tool(function, FunctionSignature(function, namespace), options | {"name": name})
 
     if function is not None:  # with no parentheses, so the missing effect is reported
@@ -184,7 +193,7 @@ def _schema_in(body: Mapping[str, Any]) -> Json:
 
 
 @contextmanager
-def _declaring(name: object) -> Iterator[None]:
+def declaring(name: object) -> Iterator[None]:
     try:
         yield
     except UsageError as error:

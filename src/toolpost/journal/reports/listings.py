@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from toolpost.basics.json_text import Json
 from toolpost.journal.database import conditions
-from toolpost.journal.database.base import Transaction
+from toolpost.journal.database.base import Transaction, marks
 from toolpost.journal.reports.pagination import Page
 from toolpost.journal.runs.read import load_each
 from toolpost.machine.access import Access
 from toolpost.machine.calls.record import timestamp
-from toolpost.machine.calls.transitions import PENDING, CallState, run_of
+from toolpost.machine.calls.transitions import OPEN, PENDING, CallState, run_of
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import UNFINISHED
 
@@ -107,3 +107,12 @@ def unfinished(transaction: Transaction, access: Access) -> dict[str, Backlog]:
     rows = transaction.rows(sql, where.values)
     found = {row["status"]: Backlog(row["runs"], row["age"]) for row in rows}
     return {status: found.get(status, Backlog()) for status in UNFINISHED}
+
+
+def finished(transaction: Transaction, call_ids: Sequence[str]) -> set[str]:
+    """Those of these calls whose outcome this journal has."""
+    if not call_ids:
+        return set()
+    where = f"run_id IN ({marks(call_ids)}) AND status NOT IN {OPEN}"
+    sql = f"SELECT id FROM toolpost_calls WHERE {where}"
+    return set(transaction.column("id", sql, [run_of(id) for id in call_ids])) & set(call_ids)

@@ -61,6 +61,7 @@ class Facts:
     values: ev.Values = field(default_factory=ev.Values)
     action: Action | None = None  # None if the call has no repeats to be recognised by
     definition: str = ""  # a digest of the tool
+    has_receipt: bool = False
     failure: HookFailure | None = None
     allowed: bool = True  # by `check`
     confirm: bool = False
@@ -116,6 +117,8 @@ def screen(state: RunState, call: CallState, facts: Facts) -> ev.Event | None:
         or _by_scopes(state, call, facts)
         or _by_hooks(state, call, facts)
     )
+    if call.awaits_receipt and (refusal or not facts.has_receipt):
+        return ev.Postponed(call.id, 0, is_last=True)
     if refusal and call.attempts and call.has_effect:  # an earlier attempt may have happened
         return ev.Doubted(call.id, "It was interrupted, and is no longer permitted to run again.")
     return refusal
@@ -147,7 +150,8 @@ def verdict(
         return [hold]
     if moment.attempt is None:  # nothing stands in its way, but its turn has not come
         return [admitted]
-    started = ev.Started(call.id, moment.attempt, quotas.as_met(facts.draws, claims.uses))
+    draws = quotas.as_met(facts.draws, claims.uses)
+    started = ev.Started(call.id, moment.attempt, draws, facts.has_receipt)
     if call.has_effect:
         started = with_idempotency_key(started, facts.values.key, claims.handed_on)
     if call.status == "approved" and call.values == facts.values:

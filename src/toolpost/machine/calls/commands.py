@@ -273,6 +273,8 @@ def complete(
     if earlier and not corrects_earlier:
         raise ConflictError(f"{call.id} was already completed by {earlier.by}, in another way.")
     completion = ev.Completed(call.id, happened, by, result)
+    if call.awaits_receipt:
+        raise ConflictError(f"{call.id} is decided by its own database, once that answers.")
     if call.status in UNDECIDED:
         is_final = call.was_deferred or (happened and call.status == "in_doubt")
         return [completion, outcomes.completed(completion)] if is_final else [completion]

@@ -14,10 +14,12 @@ from toolpost.machine.calls.transitions import MAY_HAVE_RUN, UNDECIDED, UNSTARTE
 from toolpost.machine.state import RunState
 
 MAX_ATTEMPTS = 3  # of a read or an idempotent call
+MAX_ATTEMPTS_WITH_RECEIPT = 5  # unless its database could not be reached
 
 DID_NOT_HAPPEN = (
     "This call did not happen: it was interrupted, and had no effect. Another try is a new call."
 )
+NOTHING_CHANGED = "The tool failed, and changed nothing."
 HAPPENED = "This call happened, but its result was lost."
 # Such a call counts as done, and so holds its key, unless its completion says otherwise.
 STARTED_AFTER_ALL = "This call was started after all, and may have happened. Do not try it again."
@@ -43,12 +45,15 @@ class Outcome(NamedTuple):
         "doubtful",  # it says that it cannot know, and text is why
         "raised",  # text is the exception's type
         "timed_out",
+        "unreachable",  # the database that has its receipt
     ]
     text: str = ""
     attachments: tuple[Attachment, ...] = ()
     until: float = 0
     cause: ev.DoubtCause = "error"  # what kind of exception it raised
     is_conflict: bool = False  # it was declined with HTTP's 409
+    is_text: bool = False  # it returned a string
+    note: str = ""  # for staff
 
 
 def charged(call: CallState, charges: Iterable[tuple[str, Decimal]]) -> list[ev.Event]:
@@ -56,7 +61,11 @@ def charged(call: CallState, charges: Iterable[tuple[str, Decimal]]) -> list[ev.
 
 
 def happened(
-    call: CallState, result: str, by: str | None = None, attachments: tuple[Attachment, ...] = ()
+    call: CallState,
+    result: str,
+    by: str | None = None,
+    attachments: tuple[Attachment, ...] = (),
+    is_text: bool = False,
 ) -> list[ev.Event]:
     """Evidence that a write took effect. Every kind comes this way, and none is thrown away.
 
@@ -64,7 +73,7 @@ def happened(
     """
     if call.status == "done":
         return []
-    returned = ev.Returned(call.id, result, attachments)
+    returned = ev.Returned(call.id, result, attachments, is_text)
     if call.status in UNDECIDED:
         return [returned]
     if call.status in UNSTARTED:  # a restore lost its start
@@ -79,11 +88,13 @@ def after_attempt(
     if not call.has_effect:
         return _after_read(state, call, attempt, outcome)
     if outcome.kind == "returned":
-        return happened(call, outcome.text, attachments=outcome.attachments)
+        return happened(call, outcome.text, None, outcome.attachments, outcome.is_text)
     if outcome.kind == "unreadable":
         return happened(call, "This call happened, but its result cannot be shown.")
     if call.completion and call.completion.happened:  # whatever became of the attempt afterwards
         return happened(call, call.completion.result, call.completion.by)
+    if call.awaits_receipt:
+        return _after_transaction(call, attempt, outcome)
     if call.status not in UNDECIDED:
         return _against_settlement(call, outcome)
     if outcome.kind == "deferred":
@@ -91,24 +102,42 @@ def after_attempt(
     if attempt < call.attempts or call.was_deferred:  # its failure says nothing of the later one
         return []
     if outcome.kind == "declined" and _proves_nothing_happened(call, outcome):
-        return [ev.Failed(call.id, outcome.text, keeps_key=_may_mean_key_in_use(call, outcome))]
+        return [ev.Failed(call.id, outcome.text, _may_mean_key_in_use(call, outcome), outcome.note)]
     may_retry = call.effect == "idempotent" and outcome.kind in ("raised", "timed_out")
     if may_retry or call.status == "in_doubt":
         return []
     return [_doubt(call, outcome)]
 
 
+def _after_transaction(call: CallState, attempt: int, outcome: Outcome) -> list[ev.Event]:
+    """Such an attempt raises only once its database has shut every attempt at the call out.
+
+    The next try keeps the idempotency key, so that a journal which is lost would make the same.
+    """
+    if outcome.kind in ("declined", "raised"):
+        words = outcome.text if outcome.kind == "declined" else NOTHING_CHANGED
+        return [ev.Failed(call.id, words, keeps_key=True, note=outcome.note)]
+    if attempt < call.attempts or outcome.kind == "timed_out":
+        return []
+    return [ev.Postponed(call.id, outcome.until)]
+
+
+def seconds_to_next_look(call: CallState, now: float) -> float:
+    """At a database that cannot be reached: a tenth of the outage so far, up to a minute."""
+    return min(max(1, (now - (call.started or now)) / 10), 60)
+
+
 def _after_read(state: RunState, call: CallState, attempt: int, outcome: Outcome) -> list[ev.Event]:
     if call.status not in UNDECIDED:
         return []
     if outcome.kind == "returned":
-        return [ev.Returned(call.id, outcome.text, outcome.attachments)]
+        return [ev.Returned(call.id, outcome.text, outcome.attachments, outcome.is_text)]
     if outcome.kind == "deferred":
         return _deferral(state, call, outcome.until)
     if attempt < call.attempts or call.was_deferred:
         return []
     words = {"declined": outcome.text, "timed_out": "The tool timed out."}
-    return [ev.Failed(call.id, words.get(outcome.kind, "The tool failed."))]
+    return [ev.Failed(call.id, words.get(outcome.kind, "The tool failed."), note=outcome.note)]
 
 
 def _may_mean_key_in_use(call: CallState, refusal: Outcome) -> bool:
@@ -163,6 +192,10 @@ def _against_settlement(call: CallState, outcome: Outcome) -> list[ev.Event]:
     return []
 
 
+def without_its_database(call: CallState) -> ev.Doubted:
+    return ev.Doubted(call.id, "It was interrupted, and its tool no longer has a transaction.")
+
+
 def never_began(call: CallState, attempt: str) -> list[ev.Event]:
     """The store failed as "started" was written, so the tool was not run. It may be on record."""
     if call.attempt == attempt and call.attempts == 1 and call.status in UNDECIDED:
@@ -171,6 +204,9 @@ def never_began(call: CallState, attempt: str) -> list[ev.Event]:
 
 
 def may_try_again(call: CallState) -> bool:
+    if call.awaits_receipt:
+        has_tries = call.status == "deferred" or call.attempts < MAX_ATTEMPTS_WITH_RECEIPT
+        return call.may_run_again and has_tries
     return call.effect != "write" and call.attempts < MAX_ATTEMPTS
 
 
@@ -200,6 +236,8 @@ def given_up(call: CallState, why: str) -> ev.Event:
     """The run will not go on with this call. `why` is a clause, such as "the run was cancelled"."""
     if call.completion and call.completion.happened:
         return completed(call.completion)
+    if call.awaits_receipt:
+        return ev.Postponed(call.id, 0, is_last=True)
     if call.counts and call.has_effect:
         return ev.Doubted(call.id, f"It was running when {why}.")
     if call.attempts:
@@ -239,6 +277,6 @@ def after_restore(state: RunState) -> list[ev.Event]:
     for call in state.open_calls:
         if call.has_effect and call.status in ("waiting", "approved"):
             events.append(ev.Suspended(call.id))
-        elif call.has_effect and call.status == "running":
+        elif call.has_effect and call.status == "running" and not call.awaits_receipt:
             events.append(ev.Doubted(call.id, MAY_HAVE_RUN, "restored"))
     return events

@@ -34,6 +34,8 @@ MAY_HAVE_RUN = (
     "so it may have run since."
 )
 
+_POSTPONED = "Its database has not yet said what became of it. It is decided once that answers."
+
 TRANSITIONS: dict[tuple[CallStatus, type[ev.CallEvent]], CallStatus] = {
     ("queued", ev.Admitted): "queued",
     ("queued", ev.Held): "waiting",
@@ -68,6 +70,7 @@ TRANSITIONS: dict[tuple[CallStatus, type[ev.CallEvent]], CallStatus] = {
     ("running", ev.Returned): "done",
     ("running", ev.Failed): "failed",
     ("running", ev.Deferred): "deferred",
+    ("running", ev.Postponed): "deferred",
     ("running", ev.Completed): "running",  # kept until the tool defers
     ("running", ev.Doubted): "in_doubt",
     ("running", ev.Started): "running",  # a read or an idempotent call is tried again
@@ -75,6 +78,8 @@ TRANSITIONS: dict[tuple[CallStatus, type[ev.CallEvent]], CallStatus] = {
     ("running", ev.Skipped): "skipped",  # a read is given up
     #
     ("deferred", ev.Completed): "deferred",  # `Returned` or `Failed` follows at once
+    ("deferred", ev.Started): "running",  # these two are for a call with a receipt
+    ("deferred", ev.Postponed): "deferred",
     ("deferred", ev.Returned): "done",
     ("deferred", ev.Failed): "failed",
     ("deferred", ev.Doubted): "in_doubt",
@@ -147,6 +152,7 @@ class CallState:
     drawn: float = 0  # when those were taken from their quotas
     started: float | None = None
     was_deferred: bool = False
+    may_run_again: bool = True
     doubt: ev.DoubtCause | None = None  # of the latest time that it was in doubt
     completion: ev.Completed | None = None
     settlement: ev.Settled | None = None
@@ -154,6 +160,7 @@ class CallState:
 
     finished: float | None = None
     result: str | None = None
+    is_text: bool = False
     attachments: tuple[Attachment, ...] = ()
     repeat_of: str | None = None
     rule: ev.Rule | None = None
@@ -200,6 +207,12 @@ class CallState:
         return self.status in OPEN or self.counts
 
     @property
+    def awaits_receipt(self) -> bool:
+        """Whether it has started, and its own database will say what became of it."""
+        has_receipt = isinstance(self.claim, ev.Started) and self.claim.has_receipt
+        return has_receipt and self.status in ("running", "deferred")
+
+    @property
     def is_suspended(self) -> bool:
         return self.status == "in_doubt" and isinstance(self.claim, ev.Suspended)
 
@@ -243,6 +256,9 @@ def advance(call: CallState, event: ev.CallEvent, approval_seconds: float) -> No
             call.charges.add(event.id)
         case ev.Deferred():
             call.was_deferred, call.deadline = True, event.until
+        case ev.Postponed():
+            call.deadline, call.note = event.until, _POSTPONED
+            call.may_run_again &= not event.is_last
         case ev.Completed():
             call.completion = event
         case ev.Doubted():
@@ -304,14 +320,15 @@ def _finish(call: CallState, event: ev.Result) -> None:
     if call.status == "done" and call.claim:  # a restore may have lost its start
         call.started = call.started or call.claim.at
     call.repeat_of = call.deadline = None
+    call.note = call.note.removeprefix(_POSTPONED)
     if call.edit:
         changed = f"A person changed the arguments to {call.arguments}"
         call.result = f"{changed}\n{event.result}"
     match event:
         case ev.Returned():
-            call.attachments = event.attachments
+            call.attachments, call.is_text = event.attachments, event.is_text
         case ev.Failed():
-            call.keeps_key = event.keeps_key
+            call.keeps_key, call.note = event.keeps_key, event.note or call.note
         case ev.Repeated():
             call.repeat_of, call.rule = event.repeat_of, "repeat"
             call.idempotency_key = event.idempotency_key

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from toolpost.basics.errors import NotFoundError, StoreError, ToolError
+from toolpost.basics.json_text import is_json
 from toolpost.basics.messages import Attachment, Image
 from toolpost.basics.text import cut_to_bytes
 from toolpost.journal.claims import keys
@@ -28,12 +29,14 @@ from toolpost.runtime.dependencies import Charges
 from toolpost.runtime.interrupts import WaitEndedError
 from toolpost.runtime.run_context import RunContext
 from toolpost.runtime.steps.admit import check_calls, store_verdicts
+from toolpost.runtime.steps.transact import ToolTransaction
 from toolpost.tools.context import Deferral
 from toolpost.tools.execution import (
     Attempt,
     ConflictingRequestError,
     DoubtError,
     Ending,
+    UnreachableError,
     needs_write_thread,
     sole_cause,
     write_threads,
@@ -81,8 +84,12 @@ class _Running:
         )
         self._deadline = context.deadline
         self.span = tracing.execution(self.call, run_context.state)
+        self.transaction, instead = None, None
+        if self.tool.policy.transaction is not None:
+            self.transaction = ToolTransaction(run_context, self.tool, self.call, context)
+            instead = partial(self.transaction.run, partial(outcome_of, run_context, self.tool))
         with self.span.current():
-            self.attempt = Attempt(self.tool, context)
+            self.attempt = Attempt(self.tool, context, instead)
 
     def seconds_left(self) -> float:
         return max(0, self._deadline - time.time())
@@ -108,27 +115,38 @@ class _Running:
             logger.error("The tool %s timed out (%s)", self.tool.name, self.call.id)
             return Outcome("timed_out")
         if ending.error is not None:
-            return self._failure(ending.error)
+            return failure_of(self._run_context, self.call, ending.error)
+        if isinstance(ending.value, Outcome):  # from its transaction
+            return ending.value
         if isinstance(ending.value, Deferral):
             return Outcome("deferred", until=self._run_context.now() + ending.value.seconds)
         return outcome_of(self._run_context, self.tool, ending.value)
 
-    def _failure(self, raised: BaseException) -> Outcome:
-        dependencies, error = self._run_context.dependencies, sole_cause(raised)
-        if isinstance(error, ToolError | DoubtError):
-            words = cut_to_bytes(
-                dependencies.masked(str(error)), self._run_context.state.limits.result_bytes
-            )
-            if isinstance(error, DoubtError):
-                return Outcome("doubtful", words)
-            if error is not raised and self.call.has_effect:
-                why = f"One task of a group refused, and another may have acted. It said: {words}"
-                return Outcome("doubtful", why)
-            is_conflict = isinstance(error, ConflictingRequestError)
-            return Outcome("declined", words, is_conflict=is_conflict)
-        if not isinstance(error, asyncio.CancelledError):
-            self._run_context.log_error(f"The tool {self.tool.name} raised", error)
-        return Outcome("raised", type(error).__name__, cause=_cause_of(error))
+
+def failure_of(run_context: RunContext, call: CallState, raised: BaseException) -> Outcome:
+    dependencies, error = run_context.dependencies, sole_cause(raised)
+    if call.awaits_receipt and _leaves_it_to_the_receipt(error):
+        cause = type(error.__cause__ or error).__name__
+        logger.warning("The database of %s gave no answer (%s).", call.id, cause)
+        now = run_context.now()
+        return Outcome("unreachable", until=now + outcomes.seconds_to_next_look(call, now))
+    if isinstance(error, ToolError | DoubtError):
+        words = cut_to_bytes(dependencies.masked(str(error)), run_context.state.limits.result_bytes)
+        if isinstance(error, DoubtError):
+            return Outcome("doubtful", words)
+        if error is not raised and call.has_effect and not call.awaits_receipt:
+            why = f"One task of a group refused, and another may have acted. It said: {words}"
+            return Outcome("doubtful", why)
+        is_conflict = isinstance(error, ConflictingRequestError)
+        return Outcome("declined", words, is_conflict=is_conflict, note=dependencies.note_of(error))
+    if not isinstance(error, asyncio.CancelledError):
+        run_context.log_error(f"The tool {call.tool} raised", error)
+    return Outcome("raised", type(error).__name__, cause=_cause_of(error))
+
+
+def _leaves_it_to_the_receipt(error: BaseException) -> bool:
+    """After a cancel or an exit, nothing has shut the transaction out."""
+    return isinstance(error, UnreachableError) or not isinstance(error, Exception)
 
 
 def _cause_of(error: BaseException) -> ev.DoubtCause:
@@ -153,7 +171,8 @@ def outcome_of(run_context: RunContext, tool: Tool, value: object) -> Outcome:
     def masked(each: Attachment) -> Attachment:
         return Image(mask.known(each.url)) if isinstance(each, Image) else each
 
-    return Outcome("returned", text, tuple(map(masked, attachments)))
+    is_text = isinstance(value, str) and not tool.passes_json_on and is_json(text)
+    return Outcome("returned", text, tuple(map(masked, attachments)), is_text=is_text)
 
 
 # Reads
@@ -237,6 +256,8 @@ async def _finish_write(run_context: RunContext, write: _Running, attempt: str) 
             raise
         if ending:
             run_context.store.heartbeat.forget(attempt)
+    if write.transaction and write.has_returned:
+        await write.transaction.tidy()
 
 
 async def _store_patiently(run_context: RunContext, ended_attempt: str | None) -> None:

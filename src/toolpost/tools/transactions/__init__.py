@@ -1,0 +1,1 @@
+"""Running a tool inside a transaction of the application's own database."""
