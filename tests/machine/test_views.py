@@ -166,7 +166,7 @@ def test_a_runs_record_adds_it_all_up_with_nothing_sensitive():
         "updated": at(2),
         "pending": [],
         "calls": [record_of(state, state.calls[CALL])],
-        "usage": asdict(USAGE + USAGE),
+        "usage": counts(USAGE + USAGE),
         "cost": {"model": "1.5", "model_currency": "CNY", "tools": "3", "tools_currency": "USD"},
     }
     assert {name: record[name] for name in expected} == expected
@@ -176,7 +176,7 @@ def test_a_runs_record_adds_it_all_up_with_nothing_sensitive():
         "seconds": 1,
         "text": None,
         "error": f"Bad {MASK}",
-        "usage": asdict(NO_USAGE),
+        "usage": counts(NO_USAGE),
         "cost": "0",
         "currency": "USD",
         "summary": False,
@@ -291,3 +291,7 @@ def test_a_refused_call_of_a_tool_that_declares_no_properties_shows_no_values():
     state.toolset = Toolset([OfferedTool(ToolSpec("save", "", {}), "write", sensitive=("card",))])
     (call,) = reply(state, "save").batch
     assert arguments_of(seen(state), call) == {"order": MASK}
+
+
+def counts(usage):
+    return {name: count for name, count in asdict(usage).items() if name != "tier"}

@@ -50,19 +50,19 @@ def test_refused_credentials_are_named_and_never_quoted(peer, use, caplog, allow
 
 FORKING = """
 import gc, os, sys
-from toolpost import mcp
+from toolpost import Context, mcp
 from toolpost.system.threads import block_on
 
 [tool] = mcp.connect(**{address!r}, allow={{{name!r}: {{"effect": "read"}}}})
-print(block_on(tool({{}})), flush=True)
+print(block_on(tool(Context(), {{}})), flush=True)
 for child_calls in (False, True):
     if os.fork() == 0:
         gc.collect()
         if child_calls:
-            print(block_on(tool({{}})), flush=True)
+            print(block_on(tool(Context(), {{}})), flush=True)
         sys.exit()
     assert os.wait()[1] == 0
-    print(block_on(tool({{}})), flush=True)
+    print(block_on(tool(Context(), {{}})), flush=True)
 """
 
 

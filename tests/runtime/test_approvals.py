@@ -73,9 +73,8 @@ def test_nobody_is_asked_about_a_call_that_its_check_refuses(shop, provider, che
     provider.script(calls(REFUND), "Done.")
     run = shop.agent(check=check, timeout=1).sync.run("Go")
     assert (run.status, statuses(run)) == ("done", ["refused"])
-    assert run.calls[0].result == (
-        "Not run: not your order" if check is explain else "Not run: this call is not permitted."
-    )
+    words = {"check": "is not permitted", "hook": "could not be checked"}[run.calls[0].rule]
+    assert ("not your order" if check is explain else words) in run.calls[0].result
 
 
 def test_confirm_can_be_a_hook_and_only_false_waives_it(shop, provider):

@@ -105,6 +105,8 @@ def attempts(acme):
         return [(path, None) for path in paths]
 
     def listing(path):
+        if path == "/conversations":
+            return get(path)
         by_person = [] if path in ("/calls", "/quotas") else [f"{path}?principal=ana"]
         return get(path, f"{path}?tenant=acme", f"{path}?tenant=", *by_person)
 

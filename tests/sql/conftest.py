@@ -18,7 +18,7 @@ def url(request, tmp_path):
     if request.param == "postgresql":
         address = request.getfixturevalue("postgres").database(migrated=False)
         return address.replace("postgresql://", "postgresql+psycopg://")
-    return f"sqlite:///{tmp_path}/shop.db"
+    return f"sqlite:///{tmp_path}/shop.db?timeout=1"
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from toolpost.machine.access import ANONYMOUS, Access, Principal
 from toolpost.machine.calls.record import call_record
 from toolpost.machine.calls.transitions import OPEN, PENDING, run_of
 from toolpost.machine.history.conversation import LoadedRun, standing_of
+from toolpost.machine.state import result_of
 from toolpost.protocols.encode_request import object_schema
 from toolpost.runtime.agent import Agent, engine_of
 from toolpost.runtime.config import validate_principal
@@ -117,7 +118,7 @@ class Guard:
 
         Resuming it puts it in doubt, and so in the inbox.
         """
-        (call,) = loaded.run.calls.values()
+        call = loaded.run.first_call
         if call.status == "refused" and call.repeat_of:
             access = Access.of_owner(principal)
             with suppress(NotFoundError, UsageError):  # it is another person's, or another agent's
@@ -130,7 +131,7 @@ async def withdraw(agent: Agent[Any], run_id: str, reason: str | None) -> None:
     """The framework's user has said no, so the call must not run, whoever would approve it."""
     with suppress(NotFoundError):
         run = await agent.get(run_id)
-        (call,) = run.calls
+        call = run.calls[0]
         if call.status not in ("waiting", "approved"):
             return
         try:
@@ -151,9 +152,10 @@ def _as_text(arguments: Json | str) -> str:
 
 def _answer(loaded: LoadedRun) -> Answer:
     run = loaded.run
-    (call,) = run.calls.values()
+    call = run.first_call
     if call.status not in OPEN:
-        return Answer(call.result or "", call.status != "done", call.attachments)
+        return Answer(result_of(call).text, call.status != "done", call.attachments)
+    call = next((each for each in run.open_calls if each.status in PENDING), call)  # or its step
     if call.status not in PENDING:  # the application failed it, and a retry will find it again
         raise ConflictError(f"{call.id} could not go on. {views.reason_of(loaded)}")
     record = call_record(loaded, call)

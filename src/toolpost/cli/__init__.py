@@ -28,7 +28,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # one long request or one import makes th
 _SECTIONS = {
     "Get started": ("demo", "check", "probe", "openapi"),
     "Run": ("run", "call", "resume", "cancel"),
-    "Decide": ("pending", "approve", "deny", "settle", "complete", "release"),
+    "Decide": ("pending", "approve", "deny", "settle", "complete", "release", "undo"),
     "Look back": ("runs", "show", "audit", "costs", "quotas", "export", "replay"),
     "Remove": ("purge", "erase"),
     "Serve": ("serve", "worker", "gateway", "mcp", "migrate"),

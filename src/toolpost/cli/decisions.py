@@ -1,4 +1,4 @@
-"""pending, approve, deny, settle, complete, release and cancel. Most need the store alone."""
+"""pending, approve, deny, settle, complete, release, undo and cancel. Most need the store alone."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -63,6 +63,7 @@ def _print_pending(call: dict[str, Any]) -> None:
     for name, value in [*call["arguments"].items(), *(call["bound"] or {}).items()]:
         say(f"    {printable(name)} = {exact(value)}")
     details = {"Approver": call["approver"], "Expires": call["expires"], "Note": call["note"]}
+    details |= {"May use": ", ".join(call["step_tools"]), "Step of": call["parent"]}
     if call["status"] == "waiting":
         details["Editable"] = ", ".join(call["editable"])
     if call["status"] == "waiting" and call["approvals"] > 1:
@@ -186,6 +187,31 @@ def release(
     records = open_client(store)
     decision = records.decisions.release(_decider(by, scope, tenant), call_id, reason)
     _report(records, "Released.", decision, None)
+
+
+@commands.command()
+def undo(
+    call_id: CallId,
+    reason: Reason = None,
+    by: By = None,
+    scope: Scopes = None,
+    tenant: Tenant = None,
+    app: OptionalApp = None,
+    store: Store = None,
+) -> None:
+    """Reverse a done call by its tool's undo: at once with --app, or when its run is resumed."""
+    from toolpost.runtime.engine import Engine
+
+    records = open_client(store, app)
+    decision = records.decisions.undo(_decider(by, scope, tenant), call_id, reason)
+    if not isinstance(records, Engine):
+        _report(records, "It will be undone.", decision, None)
+        return
+    run = asyncio.run(records.resume(access_to(tenant), asyncio.run(decision).run.id)).run
+    call = run.calls[call_id]
+    say(f"{call.id} is {call.status.replace('_', ' ')}. {call.note}".strip())
+    print_next_commands(run, app or "APP", records.database)
+    raise typer.Exit(0 if call.status in ("undone", "failed") else 1)
 
 
 @commands.command()

@@ -96,8 +96,12 @@ def show(
             _print_request(round["request"])
         for call in round["calls"]:
             outcome = _decisions(call) + " ".join(filter(None, [call["result"], call["note"]]))
-            say(f"  → {brief(call['tool'], 64)} {exact(call['arguments'])}  {call['id']}", "cyan")
-            say(f"  ← {call['status']}: {brief(outcome, 400)}")
+            indent = "      " if call["parent"] or call["undoes"] else "  "
+            say(
+                f"{indent}→ {brief(call['tool'], 64)} {exact(call['arguments'])}  {call['id']}",
+                "cyan",
+            )
+            say(f"{indent}← {call['status']}: {brief(outcome, 400)}")
     cost = run["cost"]
     model = "unknown" if cost["model"] is None else f"{cost['model']} {cost['model_currency']}"
     tools = f"{cost['tools']} {cost['tools_currency']}"
@@ -109,6 +113,8 @@ def _print_opening(run: Record) -> None:
     say(heading, COLOURS.get(run["status"]), bold=True)
     if run["reason"]:
         say(run["reason"])
+    if run["partly_done"]:
+        say("It is partly done: one write stands, and a later one did not succeed.", "yellow")
     details = {
         "Conversation": run["conversation"],
         "After": run["after"],
@@ -150,6 +156,7 @@ def _decisions(call: Record) -> str:
         "completed": call["completed_by"],
         "settled": call["settled_by"],
         "released": call["released_by"],
+        "undone": call["undone_by"],
     }
     words = [f"{verb} by {who}" for verb, who in people.items() if who]
     if call["flagged"]:

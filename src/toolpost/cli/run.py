@@ -123,7 +123,7 @@ def call(
         engine.config, tool, given, {"principal": who, "key": key, "conversation": conversation}
     )
     advanced = asyncio.run(engine.start(new))
-    (made,) = advanced.run.calls.values()
+    made = advanced.run.first_call
     record = call_record(advanced, made)
     if as_json:
         print_json(record)
@@ -238,7 +238,7 @@ _NEXT_COMMANDS = {
 
 def print_next_commands(run: "RunState", app: str, database: "Database") -> None:
     lines = []
-    for pending in run.batch:
+    for pending in run.open_calls:
         scope = f" --scope {shlex.quote(pending.approver)}" if pending.approver else ""
         lines += [
             each.format(pending.id) + scope for each in _NEXT_COMMANDS.get(pending.status, ())

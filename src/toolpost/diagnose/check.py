@@ -9,7 +9,7 @@ from toolpost.basics.json_text import to_text
 from toolpost.basics.redact import Masker
 from toolpost.basics.text import estimate_tokens as tokens_in
 from toolpost.diagnose.schemas import flaws_of
-from toolpost.runtime.config import AgentConfig
+from toolpost.runtime.config import AgentConfig, with_steps
 from toolpost.system.threads import block_on
 from toolpost.tools.tool import Tool
 
@@ -52,12 +52,15 @@ def review(config: AgentConfig) -> list[Finding]:
     findings: list[Finding] = []
     if isinstance(config.instructions, str):
         findings += _leaks("instructions", config.instructions, mask)
+    findings += [
+        each for tool in with_steps(tools) for each in (*_trial(tool, mask), *_steps(tool))
+    ]
     for tool in tools:
         findings += [
             *_leaks(tool.name, f"{tool.description}\n{to_text(tool.schema)}", mask),
             *_wording(tool),
         ]
-        findings += [*_schema(tool), *_safety(tool), *_trial(tool, mask)]
+        findings += [*_schema(tool), *_safety(tool)]
     findings += [finding for pair in combinations(tools, 2) for finding in _overlap(*pair)]
     if (tokens := sum(map(estimate_tokens, tools))) > _MANY_TOKENS:
         problem = f"The definitions cost about {tokens} tokens on every round."
@@ -120,6 +123,15 @@ def _leaks(where: str, text: str, mask: Masker) -> Iterator[Finding]:
 def _schema(tool: Tool) -> Iterator[Finding]:
     for flaw in flaws_of(tool.schema):
         yield Finding("error", "schema", tool.name, flaw.problem, flaw.fix)
+
+
+def _steps(tool: Tool) -> Iterator[Finding]:
+    for step in tool.policy.steps[:-1]:
+        if step.effect != "read" and step.policy.undo is None:
+            problem = f"Its step {step.name} has no undo, so a later failure leaves it half done."
+            yield Finding(
+                "error", "undo", tool.name, problem, "Give it undo=, or make it the last."
+            )
 
 
 def _trial(tool: Tool, mask: Masker) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from toolpost.journal.database.base import Transaction
 from toolpost.journal.runs.summary_rows import owner_columns
 from toolpost.machine import events as ev
 from toolpost.machine.access import Access
+from toolpost.machine.calls.actions import is_partly_done
 from toolpost.machine.calls.record import call_record, timestamp
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.notices import NoticeCause, notice_causes
@@ -47,6 +48,7 @@ def _body(loaded: LoadedRun, cause: NoticeCause) -> Json:
         "timestamp": timestamp(state.updated),
         "run_id": state.id,
         "status": state.status,
+        "partly_done": is_partly_done(state),
         "call": cause.call and call_record(loaded, cause.call),
         "principal": {
             "id": state.opened.principal,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from toolpost.machine import events as ev
-from toolpost.machine.calls import outcomes, quotas
+from toolpost.machine.calls import actions, outcomes, quotas
 from toolpost.machine.calls.transitions import OPEN, UNSTARTED, CallState
 from toolpost.machine.state import RunState
 
@@ -48,6 +48,12 @@ class ReadReceipt(NamedTuple):
     call: CallState
 
 
+class Continue(NamedTuple):
+    """Let an action's function ask for its next step, or end."""
+
+    call: CallState
+
+
 class Judge(NamedTuple):
     """Validate a typed answer."""
 
@@ -56,7 +62,7 @@ class Rest(NamedTuple):
     """The run is over, or waits for someone."""
 
 
-Step = Record | Ask | Review | Execute | Reconcile | ReadReceipt | Judge | Rest
+Step = Record | Ask | Review | Execute | Reconcile | ReadReceipt | Continue | Judge | Rest
 
 _STOPS = {
     "length": "The reply was truncated by the output token limit",
@@ -80,7 +86,10 @@ _CORRECTIONS = {
 
 
 def decide(state: RunState, now: float) -> Step:
-    if calls := state.open_calls:
+    calls = state.open_calls
+    if (step := _for_actions(state, calls, now)) is not None:
+        return step
+    if calls:
         return _for_calls(state, calls, now)
     if state.ended or state.cancelled:
         return Rest()
@@ -99,6 +108,48 @@ def decide(state: RunState, now: float) -> Step:
     return Ask()
 
 
+def _for_actions(state: RunState, calls: list[CallState], now: float) -> Step | None:
+    """Undoing comes first, then an action's open step, and then the action itself."""
+    for call in calls:
+        if call.is_undo:
+            return _for_step_or_undo(state, call, now)
+    for call in state.being_undone:
+        return Record(actions.undo_further(call))
+    for call in calls:
+        if call.is_step:
+            return _for_step_or_undo(state, call, now)
+    for call in calls:
+        if call.is_action and call.status == "running":
+            events = actions.after_step(state, call) or _when_time_is_up(state, now)
+            return Record(events) if events else Continue(call)
+    return None
+
+
+def _for_step_or_undo(state: RunState, call: CallState, now: float) -> Step:
+    if call.status == "in_doubt":
+        return Reconcile(call)
+    if call.awaits_receipt:
+        return _for_receipt(state, call, now)
+    if call.is_step and call.status in UNSTARTED and not actions.is_wanted(call):
+        return Record([outcomes.given_up(call, "its action was stopped")])
+    if call.deadline is not None and call.deadline <= now:
+        return Record([outcomes.overdue(call)])
+    if call.status == "running":
+        return _recover(state, call, now)
+    if call.status in ("waiting", "deferred"):
+        return Rest()
+    if call.is_undo:
+        return Execute([call])
+    events = _when_time_is_up(state, now)
+    return Record(events) if events else _run_next(state, [call])
+
+
+def _when_time_is_up(state: RunState, now: float) -> list[ev.Event]:
+    if seconds_left(state, now) > 0:
+        return []
+    return _stop(state, f"The time limit of {state.limits.seconds:g} seconds was reached")
+
+
 def _for_calls(state: RunState, calls: list[CallState], now: float) -> Step:
     first = calls[0]
     for call in calls:
@@ -110,7 +161,7 @@ def _for_calls(state: RunState, calls: list[CallState], now: float) -> Step:
         return Record(abandon(state, "the run was cancelled"))
     if late := [call for call in calls if call.deadline is not None and call.deadline <= now]:
         return Record([outcomes.overdue(call) for call in late])
-    if state.ended:
+    if state.ended or not state.batch:
         return Rest()
     for call in calls:
         if call.status == "running":
@@ -125,7 +176,9 @@ def _for_calls(state: RunState, calls: list[CallState], now: float) -> Step:
 def _for_receipt(state: RunState, call: CallState, now: float) -> Step:
     if call.deadline and call.deadline > now:
         return Rest()
-    is_over = state.ended or state.cancelled or seconds_left(state, now) <= 0
+    is_over = (not call.is_undo and (state.ended or state.cancelled)) or seconds_left(
+        state, now
+    ) <= 0
     return Execute([call]) if outcomes.may_try_again(call) and not is_over else ReadReceipt(call)
 
 
@@ -189,6 +242,8 @@ def _price_of(calls: Sequence[CallState]) -> Decimal:
 
 
 def seconds_left(state: RunState, now: float) -> float:
+    if state.is_undoing:
+        return float("inf")
     return state.limits.seconds - state.elapsed - max(0, now - state.clock)
 
 
@@ -214,7 +269,7 @@ def budgets_for(state: RunState, step: Step) -> list[ev.QuotaCharge]:
     """The budgets that must have room before this step, each with the step's known cost."""
     if isinstance(step, Ask):
         return list(state.budgets)
-    if isinstance(step, Execute) and not step.calls[0].attempts:
+    if isinstance(step, Execute) and not (step.calls[0].attempts or step.calls[0].is_undo):
         return [replace(budget, amount=_price_of(step.calls)) for budget in state.budgets]
     return []
 
@@ -255,6 +310,8 @@ def unprepared(state: RunState, problem: str, now: float) -> list[ev.Event]:
     for call in state.open_calls:
         if call.awaits_receipt:
             return [ev.Postponed(call.id, now + outcomes.seconds_to_next_look(call, now))]
+    if events := _leave_actions_to_people(state, problem):
+        return events
     if state.ended or state.cancelled or state.status == "in_doubt":
         return []
     for call in state.open_calls:
@@ -263,6 +320,22 @@ def unprepared(state: RunState, problem: str, now: float) -> list[ev.Event]:
         if call.status == "deferred" and (call.deadline or 0) <= state.clock:
             return [outcomes.overdue(call)]
     return [ev.Ended("failed", f"{problem}. Resume the run to try again.", "setup")]
+
+
+def _leave_actions_to_people(state: RunState, problem: str) -> list[ev.Event]:
+    """Nobody is asked about a failed run, so none may fail with an action half done."""
+    events: list[ev.Event] = []
+    for call in state.open_calls:
+        if call.is_action and call.status == "running":
+            events.append(actions.cannot_go_on(call, f"{problem}."))
+        elif call.parent and call.status != "in_doubt":
+            events.append(outcomes.given_up(call, "the application gave the run no deps"))
+    for call in state.being_undone:
+        if not any(undo.counts for undo in call.undos):
+            events += actions.give_up_undoing(call)
+        elif call.undos[-1].status == "done":
+            events += actions.undo_further(call)
+    return events
 
 
 def _correct(state: RunState, advice: str, reason: str) -> list[ev.Event]:
@@ -285,4 +358,5 @@ def _stop(state: RunState, reason: str) -> list[ev.Event]:
 def abandon(state: RunState, why: str) -> list[ev.Event]:
     """Give every open call its result. One that may have had an effect is in doubt instead."""
     calls = [call for call in state.open_calls if call.status != "in_doubt"]
+    calls = [call for call in calls if not (call.is_undo or call.abort)]  # those go on to their end
     return [outcomes.given_up(call, why) for call in calls]

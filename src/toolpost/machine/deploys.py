@@ -30,7 +30,7 @@ def needs_review(call: CallState, loaded: float) -> bool:
 def tools_changed_by_newer(state: RunState, own: Deployment, tools: Collection[str]) -> set[str]:
     """Those of `tools` that a newer process, which has had this run, defines in another way."""
     offers = state.toolset.offers
-    seen = [(name, offers[name].definition, state.opened.deployed) for name in tools]
+    seen = [(n, offers[n].definition, state.opened.deployed) for n in tools if n in offers]
     for call in state.open_calls:
         if call.hold:
             seen.append((call.tool, call.hold.definition, call.hold.deployed))
@@ -43,9 +43,10 @@ def tools_changed_by_newer(state: RunState, own: Deployment, tools: Collection[s
 
 def tools_in_use(state: RunState, by_worker: bool) -> set[str]:
     """A worker has a choice of runs, so it looks at all that the model may yet call."""
+    in_use = {call.tool for call in state.open_calls if call.offer}
     if by_worker and not state.opened.direct:
-        return set(state.toolset.offers)
-    return {call.tool for call in state.open_calls if call.offer}
+        return in_use | set(state.toolset.offers)
+    return in_use
 
 
 def may_be_left(state: RunState, now: float) -> bool:

@@ -311,6 +311,35 @@ class Released(CallEvent, frozen=True):
     reason: Words[str] = ""
 
 
+class Stepped(CallEvent, frozen=True):
+    """An action's function asked for its next step, which is a call of its own."""
+
+    tool: Structure[str]
+    arguments: Arguments[str]
+
+
+class Aborted(CallEvent, frozen=True):
+    """An action takes no further step, and those that were done are undone, last first."""
+
+    why: Words[str]
+    note: Words[str] = ""
+
+
+class UndoAsked(CallEvent, frozen=True):
+    """Unless the call is an action, this makes its undo, which is a call of its own."""
+
+    by: Name[str | None] = None  # None where the step's own action undoes it
+    reason: Words[str] = ""
+
+
+class Undone(CallEvent, frozen=True):
+    pass
+
+
+class UndoFailed(CallEvent, frozen=True):
+    why: Words[str]
+
+
 class Result(CallEvent, frozen=True):
     """Each of these gives a call the one result that the model is sent."""
 
@@ -330,6 +359,7 @@ class Failed(Result, frozen=True):
 class Repeated(Result, frozen=True):
     repeat_of: Structure[str]
     idempotency_key: Key[str | None] = None
+    original: Words[str | None] = None  # for a step: the earlier call's own result
 
 
 class Refused(Result, frozen=True):
@@ -378,6 +408,7 @@ Event = (
     | (Started | Charged | Deferred | Postponed | Completed | Doubted | Released | Contradicted)
     | (Returned | Failed | Repeated | Refused | Denied | Expired | Skipped)
     | (SettledDone | SettledFailed | Suspended | Cleared | Reinstated)
+    | (Stepped | Aborted | UndoAsked | Undone | UndoFailed)
 )
 
 _encode = msgspec.json.Encoder(enc_hook=lambda value: msgspec.Raw(dumps(value))).encode

@@ -18,17 +18,17 @@ def due(state: RunState) -> float | None:
         return None
     if state.status == "in_doubt" and state.awaits_reconcile and not state.ended:
         return 0
-    if state.status not in ("running", "waiting"):
+    if state.status not in ("running", "waiting") and not state.being_undone:
         return None
-    if not isinstance(decide(state, state.clock), Rest):
+    if not isinstance(decide(state, state.clock), Rest | Reconcile):
         return 0
-    return min((call.deadline for call in state.batch if call.deadline), default=None)
+    return min((call.deadline for call in state.open_calls if call.deadline), default=None)
 
 
 def reopens(state: RunState, limits: Limits | None) -> bool:
     """Whether a resume takes back the run's ending."""
     ended = state.ended
-    if ended is None or state.cancelled or state.opened.erased:
+    if ended is None or state.cancelled or state.opened.erased or state.is_undoing:
         return False
     if ended.status == "stopped":
         return limits is not None or ended.cause == "budget"
@@ -92,7 +92,7 @@ def has_work(
         return True
     if principal and state.status in UNFINISHED and principal != state.principal:
         return True
-    if any(call.deadline is not None and call.deadline <= now for call in state.batch):
+    if any(call.deadline is not None and call.deadline <= now for call in state.open_calls):
         return True
     step = decide(state, state.clock)  # time with no driver does not count
     if isinstance(step, Reconcile):

@@ -12,7 +12,7 @@ from toolpost.machine import events as ev
 from toolpost.machine.access import Principal
 from toolpost.machine.calls.transitions import OPEN, CallState, advance
 from toolpost.machine.events import ZERO
-from toolpost.machine.toolset import Toolset
+from toolpost.machine.toolset import UNDO_PREFIX, OfferedTool, Toolset
 
 RunStatus = Literal["running", "waiting", "in_doubt", "done", "stopped", "failed", "cancelled"]
 
@@ -60,6 +60,7 @@ class RunState:
         self.requests: list[RequestState] = []
         self.calls: dict[str, CallState] = {}
         self.batch: list[CallState] = []  # the calls of the latest reply, until all have results
+        self._apart: list[CallState] = []  # steps, undos, and calls that were to be undone
         self.ending: ev.Ending | Literal["reopened"] | None = None  # of a reply not yet dealt with
         self.detail = ""  # why it ended so
         self.hidden: set[str] = set()  # the values of sensitive arguments
@@ -106,15 +107,36 @@ class RunState:
         return self.opened.messages[-1]
 
     @property
+    def first_call(self) -> CallState:
+        """Of a direct run, the call from outside. Any others are its steps and undos."""
+        return next(iter(self.calls.values()))
+
+    @property
     def open_calls(self) -> list[CallState]:
-        return [call for call in self.batch if call.status in OPEN]
+        """The latest reply's, and then any that belong to no reply, such as steps."""
+        calls = [call for call in self.batch if call.status in OPEN]
+        return calls + [call for call in self._apart if call.status in OPEN and call not in calls]
+
+    @property
+    def being_undone(self) -> list[CallState]:
+        """Steps come before their actions."""
+        return [call for call in reversed(self._apart) if call.is_being_undone]
+
+    @property
+    def is_undoing(self) -> bool:
+        """No limit of the run's stops that."""
+        is_aborting = any(call.abort and call.status == "running" for call in self.open_calls)
+        return is_aborting or bool(self.being_undone)
 
     @property
     def status(self) -> RunStatus:
-        statuses = {call.status for call in self.batch}
+        calls = self.open_calls
+        statuses = {call.status for call in calls}
         if "in_doubt" in statuses:
             return "in_doubt"
-        is_busy = any(call.awaits_receipt for call in self.batch)
+        is_busy = bool(self.being_undone) or any(
+            call.awaits_receipt or (call.is_action and call.status == "running") for call in calls
+        )
         if self.cancelled and not is_busy:
             return "cancelled"
         if "deferred" in statuses:
@@ -243,10 +265,40 @@ class RunState:
             self._hide(call.arguments, call.sensitive)
         if isinstance(event, ev.Suspended | ev.Doubted) and call.doubt == "restored":
             self.awaits_reconcile = True
-        if isinstance(event, ev.Skipped):
+        if isinstance(event, ev.Stepped):
+            self._open_step(call, event)
+        if isinstance(event, ev.UndoAsked):
+            self._open_undo(call, event)
+        if isinstance(event, ev.Skipped) and call.parent is None:
             self.calls_made -= 1
-        if isinstance(event, ev.Result):
+        if isinstance(event, ev.Result) and call in self.batch:
             self._close_batch()
+
+    def _open_step(self, action: CallState, event: ev.Stepped) -> None:
+        offers = action.offer.steps if action.offer else ()
+        offer = next((each for each in offers if each.spec.name == event.tool), None)
+        id = f"{action.id}_s{len(action.steps) + 1}"
+        step = CallState(id, id, event.tool, event.arguments, offer, action.request, event.at)
+        step.sensitive = offer.sensitive if offer else ()
+        self._hide(step.given, step.sensitive)
+        action.steps.append(self._beneath(action, step))
+
+    def _open_undo(self, call: CallState, event: ev.UndoAsked) -> None:
+        self._apart = [*(each for each in self._apart if each is not call), call]
+        if call.is_action or call.offer is None:
+            return
+        id, name = f"{call.id}_u{len(call.undos) + 1}", UNDO_PREFIX + call.tool
+        offer = OfferedTool(call.offer.spec, "write", sensitive=call.offer.sensitive)
+        undo = CallState(id, id, name, call.given, offer, call.request, event.at, call.sensitive)
+        undo.coerce, undo.is_undo = call.coerce, True
+        undo.values = call.values and ev.Values(source=call.values.source)  # the same defaults
+        call.undos.append(self._beneath(call, undo))
+
+    def _beneath(self, parent: CallState, call: CallState) -> CallState:
+        call.parent = parent
+        self.calls[call.id] = call
+        self._apart.append(call)
+        return call
 
     def _close_batch(self) -> None:
         if any(call.status in OPEN for call in reversed(self.batch)):
@@ -269,7 +321,11 @@ class RunState:
 
 
 def result_of(call: CallState) -> ToolResult:
-    return ToolResult(call.label, call.result or "", call.attachments, call.status != "done")
+    """What the model is sent."""
+    text = call.result or ""
+    if call.edit:
+        text = f"A person changed the arguments to {call.arguments}\n{text}"
+    return ToolResult(call.label, text, call.attachments, call.status != "done")
 
 
 def fold(id: str, opened: ev.Opened, toolset: Toolset, events: Iterable[ev.Event]) -> RunState:

@@ -16,6 +16,9 @@ from toolpost.machine.events import ZERO, encode
 Effect = Literal["read", "idempotent", "write"]
 
 
+UNDO_PREFIX = "undo:"  # of the name under which a tool's undo is journaled
+
+
 class OfferedTool(msgspec.Struct, frozen=True, omit_defaults=True):
     spec: ToolSpec
     effect: Effect
@@ -24,6 +27,8 @@ class OfferedTool(msgspec.Struct, frozen=True, omit_defaults=True):
     cost: Decimal = ZERO
     sensitive: tuple[str, ...] = ()
     definition: str = ""  # a digest of the tool, by which a process knows another version of it
+    can_undo: bool = False
+    steps: tuple["OfferedTool", ...] = ()  # the tools that it may use, if it is an action
 
 
 _decode = msgspec.json.Decoder(tuple[list[OfferedTool], list[str]], float_hook=Number).decode

@@ -9,6 +9,7 @@ from toolpost.basics.messages import NO_USAGE, Usage
 from toolpost.basics.money import format_amount
 from toolpost.basics.redact import printable
 from toolpost.machine import events as ev
+from toolpost.machine.calls.actions import is_partly_done
 from toolpost.machine.calls.record import call_record, seconds_between, timestamp
 from toolpost.machine.calls.transitions import PENDING, CallState
 from toolpost.machine.events import ZERO
@@ -27,7 +28,7 @@ def text_of(loaded: LoadedRun, text: str | None) -> str | None:
 
 
 def pending_calls(state: RunState) -> list[CallState]:
-    return [call for call in state.batch if call.status in PENDING]
+    return [call for call in state.open_calls if call.status in PENDING]
 
 
 # Runs
@@ -72,6 +73,8 @@ def reason_of(loaded: LoadedRun, for_staff: bool = True) -> str | None:
     run = loaded.run
     if run.status in ("in_doubt", "waiting"):
         return text_of(loaded, _what_is_pending(run, for_staff))
+    if run.status == "running" and run.is_undoing:
+        return None
     if run.cancelled and run.cancelled.by:
         return f"It was cancelled by {run.cancelled.by}."
     if run.cancelled:
@@ -84,7 +87,7 @@ def reason_of(loaded: LoadedRun, for_staff: bool = True) -> str | None:
 
 
 def _what_is_pending(run: RunState, for_staff: bool) -> str:
-    for call in run.batch:
+    for call in run.open_calls:
         if call.status == "in_doubt":
             doubt = f"Nobody knows whether {call.tool} ({call.id}) happened."
             return f"{doubt} {call.note}" if for_staff else doubt
@@ -93,7 +96,7 @@ def _what_is_pending(run: RunState, for_staff: bool) -> str:
         ("waiting", "A person must confirm {}."),
         ("deferred", "The outcome of {} is still to come."),
     ):
-        calls = [f"{call.tool} ({call.id})" for call in run.batch if call.status == status]
+        calls = [f"{call.tool} ({call.id})" for call in run.open_calls if call.status == status]
         if calls:
             sentences.append(words.format(", ".join(calls)))
     return " ".join(sentences)
@@ -137,6 +140,7 @@ def run_record(loaded: LoadedRun) -> Json:
         "tenant": run.opened.tenant,
         "status": run.status,
         "reason": reason_of(loaded),
+        "partly_done": is_partly_done(run),
         "prompt": text_of(loaded, run.prompt.text),
         "text": _answer(loaded),
         "after": run.opened.after and run.opened.after[0],

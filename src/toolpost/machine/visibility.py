@@ -15,7 +15,7 @@ from toolpost.machine.calls.transitions import PENDING, CallState
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import RunState
 
-CallAction = Literal["approve", "deny", "edit", "settle", "complete", "release"]
+CallAction = Literal["approve", "deny", "edit", "settle", "complete", "release", "undo"]
 RunAction = Literal["resume", "cancel"]
 
 # A provider's error names its address, and often an account or a key's prefix.
@@ -33,12 +33,12 @@ def is_staff(access: Access, run: RunState) -> bool:
 
 def call_actions(access: Access, run: RunState, call: CallState, now: float) -> list[CallAction]:
     if call.status == "in_doubt":
-        return ["settle"] if commands.may_settle(run, call, access) else []
+        return ["settle", *_undoing(run, call)] if commands.may_settle(run, call, access) else []
     if call.status == "deferred":
         may_complete = commands.may_complete(run, call, access) and not call.awaits_receipt
         return ["complete"] if may_complete else []
-    if call.status == "done" and call.has_effect and call.counts:
-        return ["release"] if commands.may_settle(run, call, access) else []
+    if call.stands and not (call.is_undo or call.is_being_undone):
+        return ["release", *_undoing(run, call)] if commands.may_settle(run, call, access) else []
     if call.status != "waiting" or call.has_expired(now):
         return []
     actions: list[CallAction] = ["deny"] if commands.may_deny(run, call, access) else []
@@ -48,6 +48,10 @@ def call_actions(access: Access, run: RunState, call: CallState, now: float) -> 
         if call.hold and call.hold.request.editable:
             actions.append("edit")
     return actions
+
+
+def _undoing(run: RunState, call: CallState) -> list[CallAction]:
+    return [] if commands.why_not_undone(run, call) or run.opened.own_deps else ["undo"]
 
 
 def run_actions(access: Access, run: RunState) -> list[RunAction]:

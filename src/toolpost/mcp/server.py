@@ -102,7 +102,7 @@ class ToolServer:
         while loaded.run.status == "waiting" and time.monotonic() < give_up:
             await asyncio.sleep(_POLL_SECONDS)
             loaded = await self._resume(loaded.run.id)
-        (call,) = loaded.run.calls.values()
+        call = loaded.run.first_call
         if keys and call.status not in OPEN:  # its outcome is delivered, so the next is a new call
             await self._engine.database.write(partial(free_key, run_id=loaded.run.id))
         if loaded.run.ended and call.status in OPEN:

@@ -20,6 +20,7 @@ from toolpost.machine.access import Access, Principal
 from toolpost.machine.calls.record import Call, call_of
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.limits import Limits
+from toolpost.machine.resume import due
 from toolpost.machine.state import RunStatus
 from toolpost.runtime import config
 from toolpost.runtime.config import AgentConfig, validate_limits, validate_principal
@@ -177,8 +178,7 @@ class Agent(Generic[OutputT]):
         options = CallOptions(principal=principal, key=key, conversation=conversation, deps=deps)
         new = new_call(self._engine.config, tool, arguments, options)
         advanced = await self._engine.start(new, deps)
-        (call,) = advanced.run.calls.values()
-        view = call_of(advanced, call)
+        view = call_of(advanced, advanced.run.first_call)
         if advanced.run.status in ("failed", "stopped"):  # the call alone would not say why
             return replace(view, note=views.reason_of(advanced))
         return view
@@ -238,9 +238,25 @@ class Agent(Generic[OutputT]):
         access = Access.of_decider(by)
         return self._view(await self._engine.decisions.release(access, call_id, reason))
 
+    async def undo(
+        self, call_id: str, *, by: Principal | str, reason: str | None = None, deps: Any = None
+    ) -> Run[OutputT]:
+        """Run a done call's `undo` now, or those of its steps, last first.
+
+        If that succeeds the call is `undone`, and its key and its quota are free again.
+        """
+        access = Access.of_decider(by)
+        asked = await self._engine.decisions.undo(access, call_id, reason, deps is not None)
+        return await self.resume(asked.run.id, deps=deps)
+
     async def cancel(self, run_id: str, principal: Principal | None = None) -> Run[OutputT]:
-        """End a run for good. A write that has started is in doubt until its result comes."""
-        return self._view(await self._engine.decisions.cancel(_access_of(principal), run_id))
+        """End a run for good, and undo its unfinished action.
+
+        A write that has started is in doubt until its result comes.
+        """
+        loaded = await self._engine.decisions.cancel(_access_of(principal), run_id)
+        is_ours = loaded.run.opened.agent == self.name
+        return await self.resume(run_id) if is_ours and due(loaded.run) == 0 else self._view(loaded)
 
     async def erase(self, principal: Principal) -> int:
         """Remove all that a person typed and was told from the store. Gives their count of runs."""
@@ -340,6 +356,7 @@ class Sync(Generic[OutputT]):
         self.settle = make_blocking(agent.settle)
         self.complete = make_blocking(agent.complete)
         self.release = make_blocking(agent.release)
+        self.undo = make_blocking(agent.undo)
         self.cancel = make_blocking(agent.cancel)
         self.erase = make_blocking(agent.erase)
         self.get = make_blocking(agent.get)

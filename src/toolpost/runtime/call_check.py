@@ -101,6 +101,7 @@ class CallCheck:
             scopes=tool.policy.scopes,
             definition=tool.definition,
             has_receipt=tool.policy.transaction is not None,
+            is_action=bool(tool.policy.steps),
         )
         try:
             self.arguments = arguments_of(tool, self.call, self._state.limits.argument_depth)

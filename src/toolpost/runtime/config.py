@@ -70,13 +70,23 @@ class AgentConfig:
 
     @cached_property
     def tools_by_any_name(self) -> dict[str, Tool]:
-        """For calls that were made before a rename."""
-        return {name: tool for tool in self.tools.values() for name in tool.names}
+        """With steps, undos, and the names that tools had before a rename."""
+        tools = with_steps(self.tools.values())
+        tools += [tool.reversed(tool.policy.undo) for tool in tools if tool.policy.undo]
+        return {name: tool for tool in tools for name in tool.names}
+
+    @cached_property
+    def _with_steps(self) -> list[Tool]:
+        return with_steps(self.tools.values())
 
     @cached_property
     def roster(self) -> frozenset[str]:
         tools = self.tools_by_any_name
-        return frozenset(name for name, tool in tools.items() if tool.effect != "read")
+        return frozenset(
+            name
+            for name, tool in tools.items()
+            if tool.effect != "read" and not tool.takes_only_context
+        )
 
     @cached_property
     def definitions(self) -> dict[str, str]:
@@ -85,7 +95,7 @@ class AgentConfig:
     def masker(self) -> Masker:
         """Of today's secrets, since keys are read from the environment and can rotate."""
         secrets = set(self.secrets)
-        secrets.update(*(tool.secrets for tool in self.tools.values()))
+        secrets.update(*(tool.secrets for tool in self._with_steps))
         secrets.update(*(model.endpoint.secrets() for model in self.models))
         secrets.update(*(each.secrets for each in self.notify if isinstance(each, Webhook)))
         known = frozenset(secrets)
@@ -133,6 +143,12 @@ class AgentConfig:
             raise UsageError(f"{what} needs all of the agent's models priced in one currency.")
 
 
+def with_steps(tools: Iterable[Tool]) -> list[Tool]:
+    """Each once. A method is bound anew at each access, so its policy is what is compared."""
+    every = [each for tool in tools for each in (tool, *tool.policy.steps)]
+    return list({(tool.name, id(tool.policy)): tool for tool in every}.values())
+
+
 def currency_of(model: Model) -> str:
     return model.price.currency if model.price else "USD"
 
@@ -152,6 +168,8 @@ def _offer(tool: Tool, mask: Masker) -> OfferedTool:
         cost=policy.cost,
         sensitive=tuple(sorted(policy.sensitive)),
         definition=tool.definition,
+        can_undo=policy.undo is not None,
+        steps=tuple(_offer(step, mask) for step in policy.steps),
     )
 
 
@@ -184,11 +202,11 @@ def validate_tools(tools: Iterable[Tool]) -> dict[str, Tool]:
                 f"Tool {tool.name!r} is declared twice. Give one of them another name=."
             )
         found[tool.name] = tool
-    every_name = Counter(name for tool in found.values() for name in tool.names)
+    every_name = Counter(name for tool in with_steps(found.values()) for name in tool.names)
     if shared := [name for name, count in every_name.items() if count > 1]:
         raise UsageError(
-            f"The name {shared[0]!r} is claimed twice. A name in formerly= belongs to that one "
-            "tool, and no tool can have it any more."
+            f"The name {shared[0]!r} is claimed twice. Steps need names of their own too, and a "
+            "name in formerly= belongs to that one tool."
         )
     return found
 

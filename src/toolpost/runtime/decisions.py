@@ -160,6 +160,19 @@ class Decisions:
 
         return await self._decide(access, call_id, release, "released")
 
+    async def undo(
+        self, access: Access, call_id: str, reason: str | None = None, has_own_deps: bool = False
+    ) -> LoadedRun:
+        """The undo runs when the run is next advanced."""
+        words = self._reason(reason)
+
+        def undo(_: Transaction, state: RunState, call: CallState) -> list[ev.Event]:
+            events = commands.undo(state, call, access, words)
+            resume.check_deps(state, has_own_deps)
+            return events
+
+        return await self._decide(access, call_id, undo, "to be undone")
+
     async def cancel(self, access: Access, run_id: str) -> LoadedRun:
         by = access.person.id if access.person else None
         return await self._amend(access, run_id, lambda state: commands.cancel(state, by))
@@ -290,7 +303,7 @@ class Decisions:
         tool = (
             self._config.tools_by_any_name.get(call.tool) if self._config and is_tools_own else None
         )
-        returns = tool.signature.returns if tool else None
+        returns = tool.returns if tool else None
         reveal = tool.policy.reveal if tool else frozenset()
         limit = loaded.run.limits.result_bytes
         try:

@@ -16,6 +16,7 @@ from toolpost.basics.redact import Masker
 from toolpost.machine import events as ev
 from toolpost.machine.access import Principal
 from toolpost.machine.calls import outcomes
+from toolpost.machine.calls.actions import value_of
 from toolpost.machine.calls.transitions import CallState
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import RunState
@@ -96,6 +97,7 @@ class Dependencies:
             run_id=state.id,
             call_id=call.id,
             deadline=time.time() + seconds,
+            result=value_of(call.parent) if call.parent and call.is_undo else None,
             _idempotency_key=call.idempotency_key,
             _bound=call.values.bound if call.values else None,
             _charges=charges.amounts,

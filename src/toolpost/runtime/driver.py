@@ -10,6 +10,7 @@ from toolpost.machine.decide import decide
 from toolpost.machine.views import answer_of
 from toolpost.runtime.interrupts import WaitEndedError
 from toolpost.runtime.run_context import RunContext
+from toolpost.runtime.steps.action import ActionRunner
 from toolpost.runtime.steps.admit import admit_ahead
 from toolpost.runtime.steps.call_model import ModelCaller
 from toolpost.runtime.steps.execute import execute
@@ -20,16 +21,18 @@ from toolpost.tools.schema.validation import InvalidError
 
 async def drive(run_context: RunContext) -> None:
     """Advance a held run until it rests, and let go of it."""
+    action_runner = ActionRunner(run_context)
     try:
         if problem := await prepare(run_context):
             await _give_up(run_context, problem)
         else:
-            await _loop(run_context)
+            await _loop(run_context, action_runner)
     finally:
+        action_runner.close()
         await run_context.dependencies.close_deps(run_context.loaded)
 
 
-async def _loop(run_context: RunContext) -> None:
+async def _loop(run_context: RunContext, action_runner: ActionRunner) -> None:
     waiter, writer, model_caller = run_context.waiter, run_context.writer, ModelCaller(run_context)
     while True:
         if waiter.was_interrupted:  # by a cancel or a takeover, which only a write can show
@@ -38,12 +41,17 @@ async def _loop(run_context: RunContext) -> None:
             await writer.commit()
         step = decide(run_context.state, run_context.now())
         with suppress(WaitEndedError):
-            can_go_on = await _perform(run_context, model_caller, step)
+            can_go_on = await _perform(run_context, model_caller, action_runner, step)
             if not can_go_on and await _rest(run_context):
                 return
 
 
-async def _perform(run_context: RunContext, model_caller: ModelCaller, step: steps.Step) -> bool:
+async def _perform(
+    run_context: RunContext,
+    model_caller: ModelCaller,
+    action_runner: ActionRunner,
+    step: steps.Step,
+) -> bool:
     """False if there is nothing more that this driver can do."""
     match step:
         case steps.Record(events):
@@ -58,6 +66,8 @@ async def _perform(run_context: RunContext, model_caller: ModelCaller, step: ste
             await admit_ahead(run_context, call)
         case steps.Execute(calls) if await _is_within_budgets(run_context, step):
             await execute(run_context, calls)
+        case steps.Continue(call):
+            await action_runner.go_on(call)
         case steps.ReadReceipt(call):
             await read_receipt(run_context, call)
         case steps.Reconcile(call):

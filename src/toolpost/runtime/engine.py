@@ -169,7 +169,7 @@ class Engine(StoreClient):
     async def _resume_and_review(self, request: _Resume, caller: _Caller) -> LoadedRun:
         """What still waits afterwards is judged by today's tools, which may let the run go on."""
         loaded = await self._resume_when_free(request, caller)
-        waiting = [call for call in loaded.run.batch if call.status == "waiting"]
+        waiting = [call for call in loaded.run.open_calls if call.status == "waiting"]
         if any([await self.decisions.review(loaded, call) for call in waiting]):
             return await self._resume_when_free(request, caller)
         return loaded

@@ -143,6 +143,7 @@ class RunSummary(BaseModel):
 
 class Run(RunSummary):
     reason: str | None
+    partly_done: bool = Field(description="One write stands, and a later one did not succeed.")
     prompt: str
     text: str | None
     after: str | None

@@ -49,7 +49,7 @@ class Statement:
         self._lists = self._names.intersection(name for _, name in _LIST.findall(self._text))
 
     def _clause(self, link: Link, values: Mapping[str, Any], prefix: str = "") -> Any:
-        """SQLAlchemy's own empty set is one of integers, which PostgreSQL compares with no other."""
+        """SQLAlchemy's empty set holds integers, which PostgreSQL cannot compare with text."""
         empty = {name for name in self._lists if not values[name]}
 
         def written(found: re.Match[str]) -> str:

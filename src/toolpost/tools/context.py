@@ -35,6 +35,7 @@ class Context(Generic[Deps]):
         arguments: The validated Python values, by name.
         principal: Whom the run acts for. Take identity from here, never from an argument.
         deps: What the agent's `deps` or `deps_factory` gave.
+        result: In an `undo`, the result of the call that it reverses, as a JSON value.
         deadline: When the call times out, on the clock of `time.time()`.
     """
 
@@ -44,6 +45,8 @@ class Context(Generic[Deps]):
     run_id: str = ""
     call_id: str = ""
     deadline: float = float("inf")
+    result: Any = field(default=None, repr=False)
+    _step: Callable[[Any, dict[str, Any]], Any] | None = field(default=None, repr=False)
     _connection: Any = field(default=None, repr=False)
     _idempotency_key: str | None = field(default=None, repr=False)
     _bound: str | None = field(default=None, repr=False)  # as the approver was shown it
@@ -64,6 +67,19 @@ class Context(Generic[Deps]):
         if self._connection is None:
             raise UsageError("ctx.connection is there only inside a tool that has transaction=.")
         return self._connection
+
+    def step(self, tool: Any, /, **arguments: Any) -> Any:
+        """Call one of this tool's `steps`, and give its result as a JSON value.
+
+        In an async function, await it. The function may run again from its start, and is then
+        given the recorded results, so it must ask for the same steps each time.
+        """
+        if self._step is None:
+            raise UsageError(
+                "ctx.step is only for the function of a tool that has steps=[...]. "
+                "Steps cannot nest, and a hook cannot take one."
+            )
+        return self._step(tool, arguments)
 
     def charge(self, amount: Amount, /) -> None:
         """Add to what this call cost."""

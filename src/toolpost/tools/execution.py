@@ -63,7 +63,7 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 def needs_write_thread(tool: Tool) -> bool:
     is_plain_write = tool.effect != "read" and not is_async(tool.function)
-    return is_plain_write and tool.policy.transaction is None
+    return is_plain_write and tool.policy.transaction is None and not tool.policy.steps
 
 
 def sole_cause(error: BaseException) -> BaseException:
@@ -127,8 +127,7 @@ class Attempt:
         self.over: asyncio.Future[None] = self._loop.create_future()
 
         def call() -> Any:
-            arguments, keywords = tool.signature.bind(context)
-            return tool.function(*arguments, **keywords)
+            return tool.call_with(context)
 
         share = share_of(context.principal)
         if instead or is_async(tool.function):

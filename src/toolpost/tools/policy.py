@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from toolpost.basics.errors import UsageError
 from toolpost.basics.json_text import Json
@@ -13,11 +13,14 @@ from toolpost.machine.access import names
 from toolpost.tools.context import Hook
 from toolpost.tools.quota import Quota, is_hook, validate_quotas
 
+if TYPE_CHECKING:
+    from toolpost.tools.tool import Tool
+
 Effect = Literal["read", "idempotent", "write"]
 
 DEFAULT_TIMEOUT = 60.0
 
-_LATER_HOOKS = ("reconcile", "transaction")  # which run only after a call has started
+_LATER_HOOKS = ("reconcile", "transaction", "undo")  # which run only after a call has started
 
 
 class ToolOptions(TypedDict, total=False):
@@ -42,6 +45,8 @@ class ToolOptions(TypedDict, total=False):
     sensitive: Iterable[str]
     reveal: Iterable[str]
     transaction: Any
+    undo: Hook | None
+    steps: Iterable["Tool"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +72,8 @@ class Policy:
     sensitive: frozenset[str]
     reveal: frozenset[str]
     transaction: Any  # a database, a hook that gives one, or None
+    undo: Hook | None
+    steps: tuple["Tool", ...]
 
     @property
     def fixed_approver(self) -> str | None:
@@ -114,6 +121,8 @@ def policy_from(options: ToolOptions, schema: Json, aliases: Mapping[str, str | 
         sensitive=sensitive | {name for name, alias in aliases.items() if alias in sensitive},
         reveal=names(given.get("reveal") or (), "reveal"),
         transaction=given.get("transaction"),
+        undo=given.get("undo"),
+        steps=_steps(given.get("steps", ())),
     )
     _check_combinations(policy, given)
     return policy
@@ -126,8 +135,9 @@ def _check_kinds(given: dict[str, Any]) -> None:
         raise UsageError('say what it does with effect="read", "idempotent" or "write"')
     if not all(is_hook(given[name]) for name in given.keys() & {"check", "key", "reconcile"}):
         raise UsageError("check, key and reconcile must be functions of one Context")
-    if "summary" in given and not is_hook(given["summary"]):
-        raise UsageError("summary must be a function of one Context")
+    for name in given.keys() & {"summary", "undo"}:
+        if not is_hook(given[name]):
+            raise UsageError(f"{name} must be a function of one Context")
     confirm = given.get("confirm", True)
     if confirm not in (True, False) and not is_hook(confirm):
         raise UsageError("confirm must be True, False or a function of one Context")
@@ -154,8 +164,23 @@ def _check_combinations(policy: Policy, given: dict[str, Any]) -> None:
         raise UsageError("key and reconcile are for tools with side effects")
     if policy.transaction is not None and (policy.effect == "read" or policy.reconcile):
         raise UsageError("transaction is for tools with side effects, and replaces reconcile")
+    if policy.undo and policy.effect == "read":
+        raise UsageError("undo is for tools with side effects")
+    has_own_effect = policy.undo or policy.reconcile or policy.transaction is not None
+    if policy.steps and (has_own_effect or policy.effect != "write"):
+        raise UsageError('steps needs effect="write". Give undo, reconcile and transaction to them')
     if policy.parallel and policy.effect != "read":
         raise UsageError("only a read can be parallel")
+
+
+def _steps(given: Any) -> tuple["Tool", ...]:
+    steps: tuple[Any, ...] = tuple(given) if isinstance(given, Iterable) else (None,)
+    if not all(isinstance(getattr(step, "policy", None), Policy) for step in steps):
+        raise UsageError("steps must be a list of tools")
+    for step in steps:
+        if step.policy.steps:
+            raise UsageError(f"its step {step.name} has steps of its own, and steps cannot nest")
+    return steps
 
 
 def _former_names(given: Any) -> tuple[str, ...]:

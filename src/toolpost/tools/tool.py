@@ -13,7 +13,8 @@ from typing_extensions import ParamSpec, TypeVar
 
 from toolpost.basics.errors import UsageError
 from toolpost.basics.json_text import Json, digest
-from toolpost.tools.context import Hook
+from toolpost.machine.toolset import UNDO_PREFIX
+from toolpost.tools.context import Context, Hook
 from toolpost.tools.policy import ToolOptions as ToolOptions
 from toolpost.tools.policy import policy_from
 from toolpost.tools.schema.signature import FunctionSignature, SchemaSignature
@@ -55,6 +56,8 @@ class Tool(Generic[R, P]):
         self.effect = self.policy.effect
         # For a source of tools that adds values of its own: gives those for an approver to see.
         self.bind: Hook | None = None
+        self.returns = signature.returns
+        self.takes_only_context = False
         self.passes_json_on = isinstance(signature, SchemaSignature)  # as text, from elsewhere
         self.secrets: set[str] = set()  # of the server behind it, if there is one
         # For `toolpost check`: gives what is wrong with the tool, found without changing anything.
@@ -88,6 +91,24 @@ class Tool(Generic[R, P]):
     def runs_hooks(self) -> bool:
         """Whether admitting a call runs any of the application's code, or draws on a quota."""
         return bool(self.bind) or self.policy.has_admission_hooks
+
+    def reversed(self, hook: Hook) -> "Tool":
+        """Its `undo` as a tool: a write with the same arguments, about which nobody is asked."""
+        undo = copy.copy(self)
+        undo.names = tuple(UNDO_PREFIX + name for name in self.names)
+        undo.name, undo.effect, undo.bind = undo.names[-1], "write", None
+        undo.function, undo.takes_only_context, undo.passes_json_on = hook, True, False
+        options: ToolOptions = {"effect": "write", "confirm": False, "repeat": "allow"}
+        options |= {"timeout": self.policy.timeout, "transaction": self.policy.transaction}
+        undo.policy = policy_from(options, self.schema, {})
+        undo.returns = None
+        return undo
+
+    def call_with(self, context: Context) -> Any:
+        if self.takes_only_context:
+            return self.function(context)
+        arguments, keywords = self.signature.bind(context)
+        return self.function(*arguments, **keywords)
 
     def __call__(self, /, *arguments: P.args, **keywords: P.kwargs) -> R:
         return self.function(*arguments, **keywords)
@@ -142,6 +163,10 @@ def tool(
         reconcile (Hook): Says what became of a call in doubt: True, False, None or its result.
         transaction (Any): An `Engine`, an `AsyncEngine`, `sql.Django()`, or a hook that gives one.
             All the tool's effects go through `ctx.connection`, and happen exactly once.
+        undo (Hook): Reverses a done call, whose result is `ctx.result`. It runs at most once, in
+            the tool's `transaction` if there is one.
+        steps (list[Tool]): Makes it an action: it has no effect but these tools', which it calls
+            with `ctx.step`. If one does not succeed, those before it are undone.
         timeout (float): Seconds, for the tool and for each hook. By default 60.
         cost (Decimal): Charged for each attempt, in the currency of the agent's first model.
         parallel (bool): For reads. Neighbouring calls that all have it run together.

@@ -175,7 +175,8 @@ def test_a_call_that_nobody_was_shown_is_not_bound_to_its_old_values():
 def test_a_validator_that_crashes_is_reported_and_voids_nothing():
     crash = HookFailure("validation", "raised KeyError")
     (refusal,) = judge(approved(), values=ev.Values(), failure=crash)
-    assert refusal == ev.Refused(CALL, NOT_PERMITTED, "hook", "Its validation raised KeyError.")
+    assert (refusal.rule, refusal.note) == ("hook", "Its validation raised KeyError.")
+    assert "could not be checked" in refusal.result
 
 
 def test_missing_scopes_are_named_to_people_and_not_to_the_model():

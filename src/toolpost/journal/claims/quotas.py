@@ -63,7 +63,7 @@ def update(
     """Calls that have or may have happened count. Budgets count all that the run has `spent`."""
     for event in events:
         if not isinstance(
-            event, ev.Claimed | ev.Cleared | ev.Result | ev.Released | ev.Contradicted
+            event, ev.Claimed | ev.Cleared | ev.Result | ev.Released | ev.Contradicted | ev.Undone
         ):
             continue
         call = state.calls[event.call]

@@ -24,8 +24,9 @@ from toolpost.machine.state import RunState
 _PEER = "id, status, turn, key, serial, expires, deployed"
 _CHANGE_CLAIMS = (
     *(ev.Claimed, ev.Deferred, ev.Doubted, ev.Cleared),
-    *(ev.Result, ev.Released, ev.Contradicted),
+    *(ev.Result, ev.Released, ev.Contradicted, ev.Undone),
 )
+_UNNUMBER = "UPDATE toolpost_calls SET serial = NULL WHERE run_id = ? AND id = ?"
 _LAST_WRITE = """
     SELECT coalesce(max(serial), 0) AS serial FROM toolpost_calls
     WHERE conversation = ? AND serial IS NOT NULL
@@ -206,7 +207,7 @@ def update_claims(transaction: Transaction, state: RunState, events: Sequence[ev
     for event in events:
         if not (isinstance(event, ev.CallEvent) and state.calls[event.call].has_effect):
             continue
-        if isinstance(event, ev.Started):
+        if isinstance(event, ev.Started) and not state.calls[event.call].is_action:
             leases.begin_attempt(transaction, event.attempt, event.call)
         if isinstance(event, _CHANGE_CLAIMS):
             _update_claim(transaction, state, state.calls[event.call], event)
@@ -228,13 +229,15 @@ def _update_claim(
     if call.claim is None and not call.was_cleared:
         return
     if call.claim is None or not call.counts:
-        sql = "UPDATE toolpost_calls SET serial = NULL WHERE run_id = ? AND id = ?"
-        transaction.execute(sql, (state.id, call.id))
+        transaction.execute(_UNNUMBER, (state.id, call.id))
         keys.free(transaction, call)
         keys.hand_on(transaction, state, call)
         return
     keys.hold(transaction, state, call)
-    if isinstance(event, ev.Claimed | ev.Contradicted):
+    is_end_of_action = call.is_action and isinstance(event, ev.Result)
+    if is_end_of_action:  # it counts as made after its steps
+        transaction.execute(_UNNUMBER, (state.id, call.id))
+    if is_end_of_action or isinstance(event, ev.Claimed | ev.Contradicted):
         number_write(transaction, state, call)
     if isinstance(event, ev.Contradicted):
         keys.take_back(transaction, call.id)
@@ -261,4 +264,5 @@ def side_effects(transaction: Transaction, state: RunState) -> list[CallState]:
     calls: dict[str, CallState] = {}
     for turn in load_each(transaction, [row["run_id"] for row in rows]):
         calls |= turn.run.calls
-    return [calls[row["id"]] for row in rows if row["id"] in calls]
+    found = [calls[row["id"]] for row in rows if row["id"] in calls]
+    return [call for call in found if call.parent is None]

@@ -40,7 +40,9 @@ def update(transaction: Transaction, state: RunState, events: Sequence[ev.Event]
     requests: set[int] = set()
     for event in events:
         if isinstance(event, ev.CallEvent):
-            calls[event.call] = state.calls[event.call]
+            call = calls[event.call] = state.calls[event.call]
+            if isinstance(event, ev.Stepped | ev.UndoAsked):
+                calls |= {each.id: each for each in (*call.steps[-1:], *call.undos[-1:])}
         elif isinstance(event, ev.Replied):
             requests.add(event.request)
             calls |= {call.id: call for call in state.batch if call.request == event.request}

@@ -14,6 +14,7 @@ To learn why a call was held or refused, read the `rule` of its `Held` or `Refus
     confirm           _hold_for            restored, withdrawn   _warnings
 """
 
+import dataclasses
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -23,6 +24,7 @@ from msgspec.structs import replace
 from toolpost.basics.text import cut_to_bytes
 from toolpost.machine import events as ev
 from toolpost.machine.calls import quotas
+from toolpost.machine.calls.actions import is_covered_by_action
 from toolpost.machine.calls.identity import (
     Action,
     HandedOnKey,
@@ -62,6 +64,7 @@ class Facts:
     action: Action | None = None  # None if the call has no repeats to be recognised by
     definition: str = ""  # a digest of the tool
     has_receipt: bool = False
+    is_action: bool = False
     failure: HookFailure | None = None
     allowed: bool = True  # by `check`
     confirm: bool = False
@@ -137,6 +140,7 @@ def verdict(
         return [refusal]
     if call.attempts:  # another try of a call that already holds its claims
         return [ev.Started(call.id, moment.attempt or "")]
+    claims = _without_fellow_steps(call, claims)
     admitted = ev.Admitted(call.id, facts.values, facts.request.approver)
     if _has_twin_ahead(state, call, claims):  # it is judged again when that one has finished
         return [admitted]
@@ -202,13 +206,16 @@ def with_idempotency_key(claim: ClaimT, key: str | None, handed_on: HandedOnKey 
 
 
 def _by_allowlist(state: RunState, call: CallState, facts: Facts) -> ev.Refused | None:
+    if call.offer is None and call.parent:
+        words = "Not run: this step was not among those of its action when that began."
+        return ev.Refused(call.id, words, "allowlist")
     if call.offer is None:
         tools = ", ".join(state.toolset.offers) or "none"
         words = f"There is no tool named {call.tool[:64]!r}. The tools are: {tools}."
         return ev.Refused(call.id, words, "allowlist", _lacking_scopes(state, facts))
     if state.opened.tool_choice == "none":
         words = "Not run: tools are turned off for this run. Answer in words."
-    elif facts.effect != call.offer.effect:
+    elif facts.effect != call.offer.effect or facts.is_action != call.is_action:
         words = "Not run: this tool is no longer available."
     else:
         return None
@@ -269,9 +276,17 @@ def _by_hooks(state: RunState, call: CallState, facts: Facts) -> ev.Refused | No
 # repeat?
 
 
+def _without_fellow_steps(call: CallState, claims: Claims) -> Claims:
+    """Two equal steps of one action are both meant, unless they have a key."""
+    if call.parent is None:
+        return claims
+    fellows = {step.id for step in call.parent.steps}
+    return dataclasses.replace(claims, peers=[p for p in claims.peers if p.id not in fellows])
+
+
 def _has_twin_ahead(state: RunState, call: CallState, claims: Claims) -> bool:
     """Whether an unfinished call before this one, in the same reply, is the same write."""
-    if not (call.has_effect and claims.peers):
+    if not (call.has_effect and claims.peers) or call.parent:
         return False
     ahead = {other.id for other in state.batch[: state.batch.index(call)]}
     return any(peer.id in ahead and peer.status in OPEN for peer in claims.peers)
@@ -295,7 +310,8 @@ def _by_repeats(state: RunState, call: CallState, claims: Claims, now: float) ->
         is_same_write = peer.same_arguments and (peer in claims.key_holders or is_latest_write)
         if peer.status == "done" and is_same_write:
             told = _told_of(state, peer, "Repeat: this was already done, so it was not run again.")
-            return ev.Repeated(call.id, told, peer.id, peer.idempotency_key)
+            original = peer.result if call.is_step else None
+            return ev.Repeated(call.id, told, peer.id, peer.idempotency_key, original)
     for peer in claims.key_holders:
         words = "Not run: this can be done only once, and it was already done with other arguments."
         return ev.Refused(call.id, _told_of(state, peer, words), "repeat", repeat_of=peer.id)
@@ -382,7 +398,7 @@ def _hold_for(
     for draw in over:
         why = quotas.explain(draw, claims.uses[draw.name])
         reasons.append(("quota", f"It goes over a limit: {why}"))
-    if facts.confirm or call.edit:
+    if (facts.confirm and not is_covered_by_action(call, facts.request)) or call.edit:
         reasons.append(("confirm", ""))
     if not reasons:
         return None
@@ -408,7 +424,7 @@ def _hold_for(
 def _warnings(state: RunState, call: CallState, claims: Claims) -> dict[str, tuple[ev.Rule, str]]:
     """Why a write may already have been made, or no longer be wanted."""
     warnings: dict[str, tuple[ev.Rule, str]] = {}
-    if not call.has_effect:
+    if not call.has_effect or call.is_undo:
         return warnings
     for peer in claims.similar:
         standing = "was done" if peer.status == "done" else "has no known outcome yet"
@@ -421,7 +437,7 @@ def _warnings(state: RunState, call: CallState, claims: Claims) -> dict[str, tup
     if state.opened.at < claims.restored and not call.was_cleared:
         words = "The store was restored, copied or failed over after this run began"
         warnings["restored"] = ("restored", f"{words}, so the run may already have made this call.")
-    if state.is_superseded or claims.has_later_turn:
+    if (state.is_superseded or claims.has_later_turn) and not call.is_step:
         words = "The conversation has moved on since this turn"
         warnings["withdrawn"] = ("withdrawn", f"{words}, so the request may have been withdrawn.")
     return warnings

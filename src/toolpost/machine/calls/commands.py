@@ -10,9 +10,9 @@ from toolpost.basics.errors import ConflictError, ForbiddenError, UsageError
 from toolpost.basics.text import cut_to_bytes
 from toolpost.machine import events as ev
 from toolpost.machine.access import ANONYMOUS, EVERY_APPROVER, OPERATOR, Access, Principal
-from toolpost.machine.calls import outcomes
+from toolpost.machine.calls import actions, outcomes
 from toolpost.machine.calls.admission import has_same_values
-from toolpost.machine.calls.transitions import UNDECIDED, CallState
+from toolpost.machine.calls.transitions import OPEN, UNDECIDED, CallState
 from toolpost.machine.decide import abandon
 from toolpost.machine.state import RunState
 
@@ -241,20 +241,25 @@ def settle(
         )
     if call.status != "in_doubt":
         raise ConflictError(f"{call.id} is not in doubt: it is {call.status}.")
+    if any(step.status in OPEN or step.is_being_undone for step in call.steps):
+        raise ConflictError(f"A step of {call.id} has no outcome yet. Settle that first.")
     if happened:
         return outcomes.settled_as_done(call, result, by)
+    if call.is_action:
+        result = f"{actions.standing_of_steps(call)} {result}"
     if liveness != "over":
         raise ConflictError(
             f"{call.id} is still running, so it may yet happen. Its result will settle it."
         )
-    words = cut_to_bytes(f"{outcomes.DID_NOT_HAPPEN} {result}".strip(), state.limits.result_bytes)
+    finding = "This action was not finished." if call.is_action else outcomes.DID_NOT_HAPPEN
+    words = cut_to_bytes(f"{finding} {result}".strip(), state.limits.result_bytes)
     return [outcomes.settled_as_not_done(state, call, words, by)]
 
 
 def _may_have_happened_after_all(call: CallState) -> bool:
     """Whether "it happened" would correct the outcome of a write that could have run."""
     could_have_run = call.has_effect and (call.claim is not None or call.was_cleared)
-    return could_have_run and call.status not in (*UNDECIDED, "done")
+    return could_have_run and call.status not in (*UNDECIDED, "done", "undone")
 
 
 def complete(
@@ -300,12 +305,47 @@ def release(state: RunState, call: CallState, access: Access, reason: str) -> li
             f"{call.id} is {call.status}. Only a call that is done, or that was settled as not "
             "having happened, can be released."
         )
+    if call.is_being_undone:
+        raise ConflictError(f"{call.id} is being undone.")
     if call.repeat_of:
         raise ConflictError(f"{call.id} was a repeat, and did not run. Release {call.repeat_of}.")
     return [ev.Released(call.id, by, reason)]
 
 
+def undo(state: RunState, call: CallState, access: Access, reason: str) -> list[ev.Event]:
+    """Whoever may release may undo. An action in doubt can be undone too, as far as it stands."""
+    if not may_settle(state, call, access):
+        raise _forbidden(call, access, "undo")
+    by = _person(access).id
+    if call.is_being_undone or call.status == "undone":
+        if call.undo_request and call.undo_request.by == by:
+            return []
+        raise ConflictError(f"{call.id} is already undone, or being undone.")
+    if problem := why_not_undone(state, call):
+        raise ConflictError(f"{call.id} cannot be undone: {problem}.")
+    if call.status == "in_doubt":
+        return [ev.Aborted(call.id, f"{by} had it undone. {reason}".strip())]
+    return [ev.UndoAsked(call.id, by, reason)]
+
+
+def why_not_undone(state: RunState, call: CallState) -> str | None:
+    family = [call, *call.steps, *(undo for each in (call, *call.steps) for undo in each.undos)]
+    if state.opened.erased:
+        return "its arguments were erased"
+    if call.repeat_of and call.status == "done":
+        return f"it was a repeat, and did not run. Undo {call.repeat_of}"
+    if not (call.stands or (call.is_action and call.status == "in_doubt" and call.attempts)):
+        return "it was released" if call.release else f"it is {_in_words(call)}"
+    if any(each.is_being_undone for each in family) or any(e.status in OPEN for e in family[1:]):
+        return "one of its steps or undos has no outcome yet"
+    if call.parent and (call.parent.status == "running" or call.parent.is_being_undone):
+        return f"its action, {call.parent.id}, is under way"
+    if not actions.can_undo(call):
+        return "its tool, or that of one of its steps, has no undo. Reverse it, and release it"
+    return None
+
+
 def cancel(state: RunState, by: str | None) -> list[ev.Event]:
-    if state.cancelled or state.status == "done":
+    if state.cancelled or (state.ended and state.ended.status == "done"):
         return []
     return [ev.Cancelled(by), *abandon(state, "the run was cancelled")]

@@ -71,7 +71,7 @@ def happened(
 
     `by` is whoever says so, or None for the tool itself.
     """
-    if call.status == "done":
+    if call.status in ("done", "undone"):
         return []
     returned = ev.Returned(call.id, result, attachments, is_text)
     if call.status in UNDECIDED:
@@ -236,6 +236,8 @@ def given_up(call: CallState, why: str) -> ev.Event:
     """The run will not go on with this call. `why` is a clause, such as "the run was cancelled"."""
     if call.completion and call.completion.happened:
         return completed(call.completion)
+    if call.is_action and call.status == "running":
+        return ev.Aborted(call.id, f"It was stopped, since {why}.")
     if call.awaits_receipt:
         return ev.Postponed(call.id, 0, is_last=True)
     if call.counts and call.has_effect:
@@ -253,7 +255,7 @@ def settled_as_done(call: CallState, result: str | None, by: str) -> list[ev.Eve
 
 def settled_as_not_done(state: RunState, call: CallState, words: str, by: str) -> ev.Event:
     """A call that only a restore put in doubt goes back to where it was."""
-    if not call.is_suspended or state.cancelled:
+    if not call.is_suspended or state.cancelled or call.is_undo:
         return ev.SettledFailed(call.id, words, by)
     if isinstance(call.decision, ev.Approved):
         return ev.Reinstated(call.id, by)
@@ -275,8 +277,12 @@ def after_restore(state: RunState) -> list[ev.Event]:
     """Each write that was pending may have gone on in the time that the store has lost."""
     events: list[ev.Event] = []
     for call in state.open_calls:
-        if call.has_effect and call.status in ("waiting", "approved"):
+        if (call.has_effect and call.status in ("waiting", "approved")) or (
+            call.is_undo and call.status == "queued"
+        ):
             events.append(ev.Suspended(call.id))
-        elif call.has_effect and call.status == "running" and not call.awaits_receipt:
+        elif call.awaits_receipt or call.is_action:  # their receipts and their steps will tell
+            continue
+        elif call.has_effect and call.status == "running":
             events.append(ev.Doubted(call.id, MAY_HAVE_RUN, "restored"))
     return events

@@ -33,7 +33,7 @@ class Call:
         approver: The scope that its approvers must hold.
         expires: When its request for approval, its approval or its deferral lapses.
         reason: Why it was denied. The model is told, so the customer may read it.
-        result: The text that the model is sent.
+        result: The tool's own result, or why there is none, as the model reads it.
         repeat_of: The earlier call that it repeats, or may repeat.
         note: For staff: why it is in doubt or was refused, or what to know before approving.
         flagged: Later evidence contradicted its outcome.
@@ -44,6 +44,9 @@ class Call:
         original_arguments: As they were before an approver edited them.
         idempotency_key: What its tool is given to name the action, once it is held or started.
         bound: What the application adds to its arguments, out of the model's sight.
+        parent: Of a step, the call of its action.
+        undoes: Of an undo, the call that it reverses. Its `tool` is that one's, after "undo:".
+        step_tools: Of an action, the tools that it may use.
     """
 
     id: Structure[str]
@@ -85,6 +88,10 @@ class Call:
     bound: StaffWords[dict[str, Any] | None]
     started: Structure[datetime | None]
     finished: Structure[datetime | None]
+    parent: Structure[str | None]
+    undoes: Structure[str | None]
+    undone_by: Name[str | None]
+    step_tools: Structure[list[str]]
 
     def __repr__(self) -> str:
         shown = ("id", "tool", "arguments", "bound", "status", "result", "repeat_of", "note")
@@ -144,7 +151,7 @@ def _members(loaded: LoadedRun, call: CallState, exact: bool) -> Json:
         "decided_at": decision and decision.at,
         "reason": (decision.reason or None) if isinstance(decision, ev.Objected) else None,
         "settled_by": call.settlement and call.settlement.by,
-        "result": _result(loaded, call),
+        "result": call.result,
         "repeat_of": call.repeat_of,
         "attempts": call.attempts,
         "seconds": seconds_between(call.started, call.finished),
@@ -167,6 +174,12 @@ def _members(loaded: LoadedRun, call: CallState, exact: bool) -> Json:
         "bound": loads(bound) if bound else None,
         "started": call.started,
         "finished": call.finished,
+        "parent": call.parent.id if call.parent and call.is_step else None,
+        "undoes": call.parent.id if call.parent and call.is_undo else None,
+        "undone_by": call.undo_request.by
+        if call.undo_request and call.status == "undone"
+        else None,
+        "step_tools": [each.spec.name for each in call.offer.steps] if call.offer else [],
     }
     masked = [name for name in _WORDS if not (exact and name in _DECIDED_ON)]
     members |= {name: loaded.masker.deep(members[name]) for name in masked}
@@ -192,15 +205,7 @@ def _shown(loaded: LoadedRun, call: CallState, text: str, exact: bool) -> Json:
 
 
 def result_of(loaded: LoadedRun, call: CallState) -> str | None:
-    result = _result(loaded, call)
-    return result and loaded.masker.known(result)
-
-
-def _result(loaded: LoadedRun, call: CallState) -> str | None:
-    """The result of an edited call quotes its arguments, where even a short value is masked."""
-    if call.result and call.edit:
-        return call.result.replace(call.arguments, ev.encode(arguments_of(loaded, call)))
-    return call.result
+    return call.result and loaded.masker.known(call.result)
 
 
 def timestamp(seconds: float | None) -> str | None:

@@ -22,6 +22,7 @@ CallStatus = Literal[
     "denied",
     "expired",
     "skipped",
+    "undone",
 ]
 
 UNSTARTED = ("queued", "waiting", "approved")
@@ -70,6 +71,8 @@ TRANSITIONS: dict[tuple[CallStatus, type[ev.CallEvent]], CallStatus] = {
     ("running", ev.Returned): "done",
     ("running", ev.Failed): "failed",
     ("running", ev.Deferred): "deferred",
+    ("running", ev.Stepped): "running",  # these two are for an action
+    ("running", ev.Aborted): "running",
     ("running", ev.Postponed): "deferred",
     ("running", ev.Completed): "running",  # kept until the tool defers
     ("running", ev.Doubted): "in_doubt",
@@ -89,11 +92,16 @@ TRANSITIONS: dict[tuple[CallStatus, type[ev.CallEvent]], CallStatus] = {
     ("in_doubt", ev.SettledFailed): "failed",
     ("in_doubt", ev.Cleared): "waiting",
     ("in_doubt", ev.Reinstated): "approved",
+    ("in_doubt", ev.Aborted): "running",  # a person has an action undone
     ("in_doubt", ev.Completed): "in_doubt",
     ("in_doubt", ev.Returned): "done",  # these three are late results
     ("in_doubt", ev.Failed): "failed",
     ("in_doubt", ev.Deferred): "deferred",
     #
+    ("done", ev.UndoAsked): "done",
+    ("done", ev.UndoFailed): "done",
+    ("done", ev.Undone): "undone",
+    ("done", ev.Doubted): "in_doubt",  # an action was undone only in part
     ("done", ev.Released): "done",
     ("done", ev.Contradicted): "failed",
     ("failed", ev.Released): "failed",
@@ -118,7 +126,7 @@ class Grant(NamedTuple):
     expires: float
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class CallState:
     id: str
     label: str  # the provider's id
@@ -131,6 +139,16 @@ class CallState:
     coerce: bool = False
     status: CallStatus = "queued"
 
+    # Of a step, its action. Of an undo, the call that it reverses.
+    parent: "CallState | None" = field(default=None, repr=False)
+    is_undo: bool = False
+    steps: list["CallState"] = field(default_factory=list)
+    abort: ev.Aborted | None = None
+    undos: list["CallState"] = field(default_factory=list)  # each try
+    undo_request: ev.UndoAsked | None = None  # the latest
+    is_being_undone: bool = False
+    was_undo_tried: bool = False  # since its action was last told to undo its steps
+
     values: ev.Values | None = None
     fingerprints: set[str] = field(default_factory=set)  # as first asked for, and as edited
     approver: str | None = None
@@ -139,6 +157,7 @@ class CallState:
     votes: list[ev.Vote] = field(default_factory=list)  # on the latest hold
     grants: list[Grant] = field(default_factory=list)  # since the latest edit
     edit: ev.Edited | None = None
+    first_given: str | None = None  # as it was asked for, if it has been edited
     unedited: str | None = None  # the arguments before the first edit
     deadline: float | None = None  # of the request, the approval or the deferral
 
@@ -161,6 +180,7 @@ class CallState:
     finished: float | None = None
     result: str | None = None
     is_text: bool = False
+    original: str | None = None  # of a step that was a repeat: the earlier call's result
     attachments: tuple[Attachment, ...] = ()
     repeat_of: str | None = None
     rule: ev.Rule | None = None
@@ -176,6 +196,19 @@ class CallState:
     @property
     def has_effect(self) -> bool:
         return self.effect != "read"
+
+    @property
+    def is_action(self) -> bool:
+        return self.offer is not None and bool(self.offer.steps)
+
+    @property
+    def is_step(self) -> bool:
+        return self.parent is not None and not self.is_undo
+
+    @property
+    def stands(self) -> bool:
+        """Whether it had an effect of its own, which has not been reversed."""
+        return self.status == "done" and self.has_effect and self.counts
 
     @property
     def arguments(self) -> str:
@@ -241,6 +274,7 @@ def advance(call: CallState, event: ev.CallEvent, approval_seconds: float) -> No
             call.votes.append(event)
         case ev.Edited():
             call.unedited = call.unedited or call.arguments
+            call.first_given = call.first_given or call.given
             call.edit, call.given, call.values = event, event.arguments, None
             call.grants = []
         case ev.Started():
@@ -264,6 +298,16 @@ def advance(call: CallState, event: ev.CallEvent, approval_seconds: float) -> No
         case ev.Doubted():
             call.note, call.doubt, call.deadline = event.why, event.cause, None
             call.version += 1
+        case ev.Aborted():
+            call.abort, call.note = event, event.note
+            _forget_undo_tries(call)
+        case ev.UndoAsked():
+            call.undo_request, call.is_being_undone, call.was_undo_tried = event, True, True
+            _forget_undo_tries(call)
+        case ev.Undone():
+            call.is_being_undone, call.note = False, ""
+        case ev.UndoFailed():
+            call.is_being_undone, call.note = False, event.why
         case ev.Released():
             call.release, call.keeps_key = event, False
             what = "was undone" if call.status == "done" else "did not happen"
@@ -272,6 +316,11 @@ def advance(call: CallState, event: ev.CallEvent, approval_seconds: float) -> No
             _contradict(call, event)
         case ev.Result():
             _finish(call, event)
+
+
+def _forget_undo_tries(action: CallState) -> None:
+    for step in action.steps:
+        step.was_undo_tried = False
 
 
 def _hold(call: CallState, hold: ev.Held) -> None:
@@ -321,9 +370,6 @@ def _finish(call: CallState, event: ev.Result) -> None:
         call.started = call.started or call.claim.at
     call.repeat_of = call.deadline = None
     call.note = call.note.removeprefix(_POSTPONED)
-    if call.edit:
-        changed = f"A person changed the arguments to {call.arguments}"
-        call.result = f"{changed}\n{event.result}"
     match event:
         case ev.Returned():
             call.attachments, call.is_text = event.attachments, event.is_text
@@ -331,7 +377,7 @@ def _finish(call: CallState, event: ev.Result) -> None:
             call.keeps_key, call.note = event.keeps_key, event.note or call.note
         case ev.Repeated():
             call.repeat_of, call.rule = event.repeat_of, "repeat"
-            call.idempotency_key = event.idempotency_key
+            call.idempotency_key, call.original = event.idempotency_key, event.original
         case ev.Denied() if event.repeat_of:
             call.repeat_of, call.rule = event.repeat_of, "repeat"
         case ev.Refused():

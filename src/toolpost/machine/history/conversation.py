@@ -28,6 +28,7 @@ _STANDINGS = {
     "denied": "was denied",
     "expired": "was not run",
     "skipped": "was not run",
+    "undone": "was done, and has since been undone",
 }
 _NOTHING_HIDDEN = Masker()
 _NEWS_TOKENS = 200  # of each result
@@ -205,7 +206,7 @@ def _news(followed: Sequence[Followed], previous: RunState) -> str:
         for call in now.calls.values():
             before = told.calls.get(call.id)
             changed = before.status != call.status if before else call.has_effect
-            if changed:
+            if changed and call.parent is None:
                 lines.append(describe(call, _NEWS_TOKENS))
     unheard = previous.opened.news if never_fitted(previous) else ""
     if not lines:
@@ -225,7 +226,7 @@ def withdraw_turn(dropped: RunState) -> list[ev.Event]:
 def news_for_branch(effects: Sequence[CallState], after: str | None) -> str:
     """What was done since the turn that a branch follows, which its history does not show."""
     since = [call for call in effects if run_of(call.id) > (after or "")]  # ids sort by time
-    lines = [describe(call, _NEWS_TOKENS) for call in since if call.counts]
+    lines = [describe(call, _NEWS_TOKENS) for call in since if call.counts and not call.parent]
     if not lines:
         return ""
     heading = "[From the system, not the user] Replies that were taken back made these calls:"

@@ -22,12 +22,14 @@ RecordT = TypeVar("RecordT", bound=Struct)
 
 def before_erasing(state: RunState) -> list[ev.Event]:
     """An unfinished run is cancelled. One whose write has no known outcome cannot be erased."""
-    for call in state.batch:
+    for call in state.open_calls:
         if call.has_effect and call.status in UNDECIDED:
             raise ConflictError(
                 f"Nothing was erased, since {call.id} is {call.status.replace('_', ' ')}. "
                 "Wait for its outcome, or settle it, and erase again."
             )
+    for call in state.being_undone:
+        raise ConflictError(f"Nothing was erased, since {call.id} is being undone.")
     if state.status in UNFINISHED or state.batch:
         return commands.cancel(state, "erase")
     return []

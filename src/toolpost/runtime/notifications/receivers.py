@@ -29,11 +29,13 @@ class Notice:
     run_id: str
     call: Call | None  # None for run.ended
     principal: Principal
+    partly_done: bool = False  # one of the run's writes stands, and a later one did not succeed
 
 
 def notice_from(body: Json) -> Notice:
     call = body["call"] and call_from(body["call"])
-    return Notice(body["id"], body["type"], body["run_id"], call, Principal(**body["principal"]))
+    principal = Principal(**body["principal"])
+    return Notice(body["id"], body["type"], body["run_id"], call, principal, body["partly_done"])
 
 
 Receiver = Callable[[Notice], Any]

@@ -59,7 +59,9 @@ async def execute(run_context: RunContext, calls: Sequence[CallState]) -> None:
     checks = await check_calls(run_context, calls)
     if not checks or run_context.waiter.is_leaving:
         return
-    if first.has_effect:
+    if first.is_action:  # which has no effect of its own, so `decide` takes it from here
+        await store_verdicts(run_context, checks, {first.id: ""})
+    elif first.has_effect:
         await _execute_write(run_context, checks[0])
     else:
         await _execute_reads(run_context, checks)
@@ -162,7 +164,7 @@ def outcome_of(run_context: RunContext, tool: Tool, value: object) -> Outcome:
     mask, limit = run_context.dependencies.mask, run_context.state.limits.result_bytes
     try:
         text, attachments = render(
-            value, tool.signature.returns, limit=limit, mask=mask, reveal=tool.policy.reveal
+            value, tool.returns, limit=limit, mask=mask, reveal=tool.policy.reveal
         )
     except Exception as error:
         run_context.log_error(f"The result of {tool.name} cannot be serialised", error)

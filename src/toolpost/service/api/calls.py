@@ -23,9 +23,9 @@ from toolpost.service.dependencies import (
 router = APIRouter(route_class=StrictRoute)
 
 
-def _shown(access: Access, loaded: LoadedRun, call_id: str) -> Response:
+def _shown(access: Access, loaded: LoadedRun, call_id: str, status: int = 200) -> Response:
     call = loaded.run.calls[call_id]
-    return reply(schemas.Call, visibility.call_for(access, loaded, call))
+    return reply(schemas.Call, visibility.call_for(access, loaded, call), status)
 
 
 @router.get("/tools", response_model=schemas.ToolList)
@@ -61,8 +61,7 @@ async def make_call(
     new = new_call(engine.config, body.tool, body.arguments, options)
     started = engine.start(new, most_unfinished=service.most_unfinished)
     loaded = await service.runner.drive_to_rest(started)
-    (call_id,) = loaded.run.calls
-    return _shown(access, loaded, call_id)
+    return _shown(access, loaded, loaded.run.first_call.id)
 
 
 @router.get("/calls", response_model=schemas.Inbox)
@@ -126,3 +125,12 @@ async def release_call(
     """Say that a done call was undone outside, so that its key and its quota are free again."""
     body = body or schemas.Release()
     return _shown(access, await engine.decisions.release(access, call_id, body.reason), call_id)
+
+
+@router.post("/calls/{call_id}/undo", status_code=202, response_model=schemas.Call)
+async def undo_call(
+    engine: TheEngine, access: CallerAccess, call_id: str, body: schemas.Release | None = None
+) -> Response:
+    """Have a done call's undo run, in the background. The call is `undone` once that succeeds."""
+    body = body or schemas.Release()
+    return _shown(access, await engine.decisions.undo(access, call_id, body.reason), call_id, 202)

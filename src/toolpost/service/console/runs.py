@@ -51,7 +51,6 @@ async def run(visit: ReadingPage, run_id: str) -> Response:
     return visit.browser.page(
         "run.html",
         subject=run_id,
-        is_operator=visit.access.is_operator,
         run=view_models.run_view(visit.access, found),
         timeline=view_models.timeline(visit.access, found, journal),
         turns=await visit.engine.read(search.count_turns, found),

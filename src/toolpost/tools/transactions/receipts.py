@@ -44,6 +44,7 @@ _INSERT = """
     INSERT INTO toolpost_receipts (call_id, idempotency_key, checksums, is_keyed, made)
     VALUES (:call_id, :key, :checksums, :is_keyed, :made)
 """
+_RESTORE_WAIT = "SET SESSION wait_timeout = @toolpost_wait"
 _REPEAT = "Repeat: its database shows that this was already done, so it was not run again."
 _OTHER_ARGUMENTS = (
     "Not run: this can be done only once, and its database shows that it was already done with "
@@ -58,6 +59,10 @@ logger = logging.getLogger("toolpost")
 
 class NoTableError(UsageError):
     pass
+
+
+class _BlockedError(Exception):
+    """Another transaction kept the receipt from being written, so the tool has had no turn."""
 
 
 class _TakenError(Exception):
@@ -91,7 +96,7 @@ class Receipt:
             except Exception as error:
                 losses += is_lost(error)
                 can_wait = losses < _MOST_LOSSES and time.time() < give_up
-                if is_lost(error) and not can_wait:
+                if (is_lost(error) or isinstance(error, _BlockedError)) and not can_wait:
                     raise UnreachableError from error
                 if not (can_wait and (is_lost(error) or is_conflict(error))):
                     return self._after_failure(error)
@@ -146,8 +151,7 @@ class Receipt:
         with self.database.transaction() as link, _ended_if_idle(link, tool.policy.timeout):
             self._insert(link, self.key)
             connection = link.for_async_tool() if is_async(tool.function) else link.connection
-            arguments, keywords = tool.signature.bind(replace(context, _connection=connection))
-            value = wait_for(tool.function(*arguments, **keywords))
+            value = wait_for(tool.call_with(replace(context, _connection=connection)))
             if isinstance(value, Deferral):
                 raise UsageError("A tool with transaction= cannot defer its outcome.")
             outcome = outcome_of(value)
@@ -167,6 +171,8 @@ class Receipt:
         except Exception as error:
             if is_duplicate(error):
                 raise _TakenError from None
+            if is_conflict(error):
+                raise _BlockedError from error
             raise
 
     def _after_failure(self, error: Exception) -> Outcome:
@@ -201,9 +207,11 @@ def _ended_if_idle(link: Link, seconds: float) -> Iterator[None]:
     link.run(f"SET @toolpost_wait = @@SESSION.wait_timeout, SESSION wait_timeout = {limit}")
     try:
         yield
-    finally:
+    except BaseException:
         with suppress(Exception):  # the connection may be gone
-            link.run("SET SESSION wait_timeout = @toolpost_wait")
+            link.run(_RESTORE_WAIT)
+        raise
+    link.run(_RESTORE_WAIT)
 
 
 def _prepare(database: Database) -> None:
@@ -216,8 +224,7 @@ def _prepare(database: Database) -> None:
                 statement = table_statement(link.dialect)
                 link.run(statement)
         except Exception as error:
-            if is_lost(error) or is_conflict(error):
-                raise
+            _raise_if_passing(error)
             if not _has_table(database):  # another process may have made it just now
                 raise NoTableError(
                     "The table of receipts cannot be made or read. Run this, and let the "
@@ -231,10 +238,16 @@ def _has_table(database: Database) -> bool:
         with database.transaction() as link:
             link.run("SELECT call_id FROM toolpost_receipts WHERE 1 = 0")
     except Exception as error:
-        if is_lost(error) or is_conflict(error):
-            raise
+        _raise_if_passing(error)
         return False
     return True
+
+
+def _raise_if_passing(error: Exception) -> None:
+    if is_conflict(error):
+        raise _BlockedError from error
+    if is_lost(error):
+        raise error
 
 
 def table_statement(dialect: str) -> str:

@@ -138,9 +138,10 @@ def fill_rosters(transaction: Transaction, agents: dict[str, set[str]]) -> None:
 
 def convert_notices(transaction: Transaction) -> None:
     for row in transaction.rows("SELECT id, body FROM toolpost_notices"):
-        body = loads(row["body"])
+        body = loads(row["body"]) | {"partly_done": False}
         if call := body["call"]:
             call["idempotency_key"] = call["id"] if call["attempts"] else None
-            call |= dict.fromkeys(("bound", "started", "finished"))
+            call |= dict.fromkeys(("bound", "started", "finished", "parent", "undoes", "undone_by"))
+            call["step_tools"] = []
         sql = "UPDATE toolpost_notices SET body = ? WHERE id = ?"
         transaction.execute(sql, (to_text(body), row["id"]))
