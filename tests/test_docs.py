@@ -111,11 +111,12 @@ def test_links_and_named_tests_exist(page):
             "NotFoundError Notice Price Principal Quota Run StoreError Tool ToolError "
             "ToolpostError Usage UsageError Webhook tool",
         ),
-        ("toolpost.testing", "ScriptedModel call replay"),
+        ("toolpost.testing", "ScriptedModel call replay sandbox"),
         ("toolpost.mcp", "connect load"),
         ("toolpost.openapi", "load"),
         ("toolpost.gateway", "create_app"),
-        ("toolpost.service", "OPERATOR create_app"),
+        ("toolpost.service", "AUDITOR OPERATOR create_app"),
+        ("toolpost.sql", "Django change query"),
     ],
 )
 def test_the_export_list(module, names):

@@ -25,8 +25,23 @@ if TYPE_CHECKING:
     from toolpost.replay.findings import Difference
     from toolpost.replay.model import ReplyDifference
     from toolpost.runtime.agent import Agent
+    from toolpost.runtime.results import OutputT
+    from toolpost.runtime.sandbox import Sandbox
 
-__all__ = ["ScriptedModel", "call", "replay"]
+__all__ = ["ScriptedModel", "call", "replay", "sandbox"]
+
+
+def sandbox(
+    agent: "Agent[OutputT]", *, model: Model | str | None = None, deps: Any = None
+) -> "Sandbox[OutputT]":
+    """A copy of the agent on a fresh store in memory, with every other setting kept.
+
+    It sends no notice, and a hook's exception is raised. Its tools are the real ones, so give it
+    `deps` of the test's own. `advance(timedelta)` moves its clock.
+    """
+    from toolpost.runtime.sandbox import Sandbox
+
+    return Sandbox(agent, model, deps)
 
 
 def replay(

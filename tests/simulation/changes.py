@@ -123,6 +123,12 @@ _UNDO_FORMAT_3 = """
     DROP TABLE toolpost_rosters; DROP TABLE toolpost_origin;
     DROP INDEX toolpost_calls_queue; DROP INDEX toolpost_runs_history;
     DROP INDEX toolpost_keys_folded; DROP INDEX toolpost_totals_label;
+    DROP TABLE toolpost_switches; DROP INDEX toolpost_calls_held;
+    ALTER TABLE toolpost_calls DROP COLUMN other_approver;
+    ALTER TABLE toolpost_calls DROP COLUMN is_reopened;
+    DROP TABLE toolpost_labels; DROP TABLE toolpost_kept;
+    ALTER TABLE toolpost_calls DROP COLUMN is_kept;
+    DROP TABLE toolpost_gateway_requests;
     ALTER TABLE toolpost_totals DROP COLUMN labelled_by;
     ALTER TABLE toolpost_runs DROP COLUMN has_history;
     ALTER TABLE toolpost_calls DROP COLUMN is_rival;

@@ -275,3 +275,10 @@ _encode_sorted = msgspec.json.Encoder(enc_hook=_encode_extra, order="sorted").en
 def digest(*values: object) -> str:
     """A hash of JSON values that ignores the order of keys."""
     return hashlib.sha256(_encode_sorted(values)).hexdigest()[:32]
+
+
+def columns_of(value: object) -> list[str]:
+    """The headings of a list of objects, which reads best as a table. Empty for anything else."""
+    if not (isinstance(value, list) and all(isinstance(row, dict) for row in value)):
+        return []
+    return list(dict.fromkeys(name for row in value for name in row))

@@ -20,6 +20,7 @@ from toolpost.cli import (
     reports,
     run,
     servers,
+    switches,
 )
 from toolpost.cli.terminal import complain
 
@@ -28,7 +29,8 @@ _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # one long request or one import makes th
 _SECTIONS = {
     "Get started": ("demo", "check", "probe", "openapi"),
     "Run": ("run", "call", "resume", "cancel"),
-    "Decide": ("pending", "approve", "deny", "settle", "complete", "release", "undo"),
+    "Decide": ("pending", "approve", "deny", "settle", "complete", "release", "reopen"),
+    "Stop and mend": ("disable", "undo", "enable"),
     "Look back": ("runs", "show", "audit", "costs", "quotas", "export", "replay"),
     "Remove": ("purge", "erase"),
     "Serve": ("serve", "worker", "gateway", "mcp", "migrate"),
@@ -67,6 +69,7 @@ for group in (
     replay,
     openapi,
     servers,
+    switches,
 ):
     app.add_typer(group.commands)
 

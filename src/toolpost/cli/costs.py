@@ -1,8 +1,8 @@
 """costs and quotas."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,11 +10,14 @@ from toolpost.basics.errors import UsageError
 from toolpost.basics.money import format_amount
 from toolpost.cli.options import (
     AsJson,
+    Month,
     Only,
+    OnlyLabel,
     OnlyTenant,
     Since,
     Store,
     Until,
+    Zone,
     access_to,
     moment,
     open_client,
@@ -32,7 +35,7 @@ def costs(
     by: Annotated[
         list[str] | None,
         typer.Option(
-            help="day (the default), model, tool, principal or tenant. Repeat to combine."
+            help="day (the default), model, tool, principal, tenant or key. Repeat to combine."
         ),
     ] = None,
     principal: Only = None,
@@ -42,37 +45,37 @@ def costs(
     ] = None,
     since: Since = None,
     until: Until = None,
+    month: Month = None,
+    timezone: Zone = None,
+    label: OnlyLabel = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Add up model and tool costs, keeping currencies apart."""
     from toolpost.journal.reports.costs import GROUPINGS, totals
+    from toolpost.journal.reports.periods import within_month, zone_named
+    from toolpost.machine.access import label_from
 
     words = list(dict.fromkeys(word.strip() for item in by or ["day"] for word in item.split(",")))
     if set(words) - set(GROUPINGS):
         raise UsageError(f"--by takes {', '.join(GROUPINGS)}.")
+    zone = zone_named(timezone)
+    start, end = within_month(month, zone, moment(since, zone), moment(until, zone))
     found = open_client(store).read_now(
         totals,
         replace(access_to(tenant), agent=agent),
         words,
         principal=principal,
-        since=moment(since),
-        until=moment(until),
+        since=start,
+        until=end,
+        zone=zone,
+        label=label_from(label),
     )
     if as_json:
-        print_json([_record(total) for total in found])
+        print_json([total.record() for total in found])
         return
     rows = [_row(total) for total in found]
     print_table(list(rows[0]) if rows else [], [row.values() for row in rows], "Nothing was spent.")
-
-
-def _record(total: "Total") -> dict[str, Any]:
-    record = total.group | asdict(total)
-    del record["group"]
-    is_all_unknown = total.requests and total.unknown_cost == total.requests
-    record["model_cost"] = None if is_all_unknown else format_amount(total.model_cost)
-    record["tool_cost"] = format_amount(total.tool_cost)
-    return record
 
 
 def _row(total: "Total") -> dict[str, object]:

@@ -1,13 +1,15 @@
 """pending, approve, deny, settle, complete, release, undo and cancel. Most need the store alone."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from toolpost.basics.errors import UsageError
+from toolpost.basics.errors import ToolpostError, UsageError
+from toolpost.basics.json_text import columns_of
 from toolpost.basics.redact import printable
 from toolpost.cli.options import (
     AsJson,
@@ -21,11 +23,13 @@ from toolpost.cli.options import (
     Tenant,
     access_to,
     json_object,
+    load_engine,
     open_client,
     person,
 )
 from toolpost.cli.run import print_next_commands
-from toolpost.cli.terminal import exact, print_json, say, whose
+from toolpost.cli.switches import print_what_is_off
+from toolpost.cli.terminal import complain, exact, print_json, print_table, say, whose
 
 if TYPE_CHECKING:
     from toolpost.machine.access import Access
@@ -34,6 +38,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+CallIds = Annotated[list[str], typer.Argument(metavar="CALL...")]
 Reason = Annotated[str | None, typer.Option(help="It is kept in the audit.")]
 
 
@@ -43,11 +48,13 @@ def pending(tenant: OnlyTenant = None, store: Store = None, as_json: AsJson = Fa
     from toolpost.journal.reports import listings
     from toolpost.machine.calls.record import call_record
 
-    page = open_client(store).read_now(listings.pending, access_to(tenant))
+    client = open_client(store)
+    page = client.read_now(listings.pending, access_to(tenant))
     calls = [call_record(*found, exact=True) for found in page.items]
     if as_json:
         print_json(calls)
         return
+    print_what_is_off(client, tenant)
     if not calls:
         say("Nothing waits for a person.")
     for call in calls:
@@ -62,6 +69,9 @@ def _print_pending(call: dict[str, Any]) -> None:
         say(f"    {printable(call['summary'])}")
     for name, value in [*call["arguments"].items(), *(call["bound"] or {}).items()]:
         say(f"    {printable(name)} = {exact(value)}")
+    for label, name in (("It would change", "preview"), ("Before, it showed", "earlier_preview")):
+        if call[name] is not None:
+            _print_preview(label, call[name])
     details = {"Approver": call["approver"], "Expires": call["expires"], "Note": call["note"]}
     details |= {"May use": ", ".join(call["step_tools"]), "Step of": call["parent"]}
     if call["status"] == "waiting":
@@ -72,6 +82,17 @@ def _print_pending(call: dict[str, Any]) -> None:
     for label, text in details.items():
         if text:
             say(f"    {label}: {printable(text)}")
+
+
+def _print_preview(label: str, preview: Any) -> None:
+    say(f"    {label}:")
+    if columns := columns_of(preview):
+        print_table(columns, [[exact(row.get(name)) for name in columns] for row in preview])
+    elif isinstance(preview, dict):
+        for name, value in preview.items():
+            say(f"        {printable(name)}: {exact(value)}")
+    else:
+        say(f"        {exact(preview)}")
 
 
 def _decider(by: str | None, scopes: list[str] | None, tenant: str | None) -> "Access":
@@ -90,9 +111,31 @@ def _report(
     print_next_commands(run, app or "APP", records.database)
 
 
+def _report_each(
+    records: "StoreClient",
+    done: str,
+    call_ids: list[str],
+    decide: "Callable[[str], Coroutine[Any, Any, LoadedRun]]",
+    app: str | None,
+) -> None:
+    """One that cannot be decided does not stop the rest."""
+    if len(call_ids) == 1:
+        _report(records, done, decide(call_ids[0]), app)
+        return
+    has_failed = False
+    for call_id in call_ids:
+        try:
+            _report(records, f"{call_id}: {done}", decide(call_id), app)
+        except ToolpostError as error:
+            has_failed = True
+            complain(f"{call_id}: {error}")
+    raise typer.Exit(int(has_failed))
+
+
 @commands.command()
 def approve(
-    call_id: CallId,
+    call_ids: CallIds,
+    reason: Reason = None,
     arguments: Annotated[
         str | None, typer.Option(help="Changes to editable arguments, as JSON. It needs --app.")
     ] = None,
@@ -102,18 +145,21 @@ def approve(
     app: OptionalApp = None,
     store: Store = None,
 ) -> None:
-    """Let a waiting call run when its run is resumed."""
+    """Let waiting calls run when their runs are resumed."""
     if arguments is not None and app is None:
         raise UsageError("An edit is checked by the tool's own rules, so it needs --app APP.")
+    if arguments is not None and len(call_ids) > 1:
+        raise UsageError("--arguments edits one call at a time.")
     changes = None if arguments is None else json_object(arguments, "--arguments")
     records = open_client(store, app)
-    decision = records.decisions.approve(_decider(by, scope, tenant), call_id, changes)
-    _report(records, "Approved.", decision, app)
+    decider = _decider(by, scope, tenant)
+    decide = partial(records.decisions.approve, decider, arguments=changes, reason=reason)
+    _report_each(records, "Approved.", call_ids, decide, app)
 
 
 @commands.command()
 def deny(
-    call_id: CallId,
+    call_ids: CallIds,
     reason: Annotated[
         str | None, typer.Option(help="The model reads it, and so may the customer.")
     ] = None,
@@ -122,10 +168,10 @@ def deny(
     tenant: Tenant = None,
     store: Store = None,
 ) -> None:
-    """Refuse a waiting call."""
+    """Refuse waiting calls."""
     records = open_client(store)
-    decision = records.decisions.deny(_decider(by, scope, tenant), call_id, reason)
-    _report(records, "Denied.", decision, None)
+    decide = partial(records.decisions.deny, _decider(by, scope, tenant), reason=reason)
+    _report_each(records, "Denied.", call_ids, decide, None)
 
 
 @commands.command()
@@ -187,6 +233,22 @@ def release(
     records = open_client(store)
     decision = records.decisions.release(_decider(by, scope, tenant), call_id, reason)
     _report(records, "Released.", decision, None)
+
+
+@commands.command()
+def reopen(
+    call_id: CallId,
+    app: Annotated[str, typer.Option(metavar="APP", help="The agent, whose rules judge it anew.")],
+    by: By = None,
+    scope: Scopes = None,
+    tenant: Tenant = None,
+    store: Store = None,
+) -> None:
+    """Ask an expired call again, as a new call."""
+    engine = load_engine(app, store)
+    run = asyncio.run(engine.reopen(_decider(by, scope, tenant), call_id)).run
+    say(f"It is now {run.first_call.id}, which is {run.first_call.status}.")
+    print_next_commands(run, app, engine.database)
 
 
 @commands.command()

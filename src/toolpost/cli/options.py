@@ -7,13 +7,14 @@ import re
 import sys
 import time
 from contextlib import redirect_stdout
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from toolpost.basics.durations import duration_in
 from toolpost.basics.errors import ToolpostError, UsageError
 
 if TYPE_CHECKING:
@@ -60,26 +61,32 @@ Since = Annotated[
     typer.Option(help="A date or time (ISO 8601, UTC unless it says), or an age: 90m, 12h, 7d."),
 ]
 Until = Annotated[str | None, typer.Option(help="As --since. This moment itself is left out.")]
+Month = Annotated[str | None, typer.Option(help="Only this month, such as 2026-01.")]
+Zone = Annotated[
+    str | None,
+    typer.Option(help="Of months, days and dates, such as Asia/Shanghai. By default UTC."),
+]
+OnlyLabel = Annotated[
+    str | None, typer.Option("--label", metavar="NAME=VALUE", help="Only runs with this label.")
+]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
 BaseUrl = Annotated[str | None, typer.Option(help="The endpoint's address.")]
 ProtocolOption = Annotated[Protocol | None, typer.Option(help="The endpoint's protocol.")]
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
-
-def moment(text: str | None) -> float | None:
+def moment(text: str | None, zone: tzinfo = UTC) -> float | None:
     if text is None:
         return None
-    if age := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([smhdw])", text.strip().lower()):
-        return time.time() - float(age[1]) * _UNITS[age[2]]
+    if (age := duration_in(text)) is not None:
+        return time.time() - age.total_seconds()
     try:
         parsed = datetime.fromisoformat(text.strip())
     except ValueError:
         raise UsageError(
             f"{text!r} is no time. Write an age such as 7d, or a date such as 2026-01-31."
         ) from None
-    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+    return parsed.replace(tzinfo=parsed.tzinfo or zone).timestamp()
 
 
 def person(name: str | None, scopes: list[str] | None, tenant: str | None = None) -> "Principal":
@@ -113,7 +120,9 @@ def json_object(text: str, option: str) -> dict[str, Any]:
     return value
 
 
-def open_client(location: str | None, app: str | None = None) -> "StoreClient":
+def open_client(
+    location: str | None, app: str | None = None, must_exist: bool = False
+) -> "StoreClient":
     """A mistyped path must not look like an empty store."""
     from toolpost.journal.store import open_commands_store, open_store
     from toolpost.runtime.store_client import StoreClient
@@ -123,7 +132,7 @@ def open_client(location: str | None, app: str | None = None) -> "StoreClient":
     store = open_commands_store(location)
     if store.database.has_workers or Path(store.database.name).exists():
         return StoreClient(store)
-    if location:
+    if location or must_exist:
         raise UsageError(f"There is no store at {store.database.name}.")
     return StoreClient(open_store(":memory:"))
 

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from toolpost.cli.options import AsJson, OnlyTenant, Store, Tenant, access_to, moment, open_client
+from toolpost.cli.options import (
+    AsJson,
+    OnlyLabel,
+    OnlyTenant,
+    Store,
+    Tenant,
+    access_to,
+    moment,
+    open_client,
+)
 from toolpost.cli.terminal import print_json, say
 
 commands = typer.Typer()
@@ -28,15 +37,17 @@ def purge(
 
 @commands.command()
 def erase(
-    principal: Annotated[str, typer.Argument(metavar="PRINCIPAL")],
+    principal: Annotated[str | None, typer.Argument(metavar="[PRINCIPAL]")] = None,
+    label: OnlyLabel = None,
     tenant: Tenant = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Remove all that a person typed and was told. Their keys and their costs stay."""
-    from toolpost.machine.access import Principal
+    from toolpost.machine.access import Principal, label_from
 
-    erased = asyncio.run(open_client(store).erase(Principal(principal, tenant=tenant)))
+    person = None if principal is None else Principal(principal, tenant=tenant)
+    erased = asyncio.run(open_client(store).erase(person, label_from(label), tenant))
     if as_json:
         print_json({"erased": erased})
     elif erased or tenant:

@@ -1,8 +1,6 @@
 """runs, show and audit."""
 
-import csv
 import sys
-from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Any, get_args
 
@@ -12,12 +10,14 @@ from toolpost.basics.errors import UsageError
 from toolpost.basics.redact import printable
 from toolpost.cli.options import (
     AsJson,
+    Month,
     Only,
+    OnlyLabel,
     OnlyTenant,
-    RunId,
     Since,
     Store,
     Until,
+    Zone,
     access_to,
     moment,
     open_client,
@@ -27,8 +27,6 @@ from toolpost.cli.terminal import COLOURS, brief, exact, print_json, print_table
 commands = typer.Typer()
 
 Record = dict[str, Any]
-
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 class Export(StrEnum):
@@ -48,6 +46,7 @@ def runs(
     principal: Only = None,
     tenant: OnlyTenant = None,
     since: Since = None,
+    label: OnlyLabel = None,
     before: Annotated[str | None, typer.Option(help="Only runs older than this run.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="How many, newest first. 0 is all.")] = 50,
     store: Store = None,
@@ -55,6 +54,7 @@ def runs(
 ) -> None:
     """List runs."""
     from toolpost.journal.reports import listings
+    from toolpost.machine.access import label_from
     from toolpost.machine.state import RunStatus
 
     _check_status(status, RunStatus)
@@ -64,6 +64,7 @@ def runs(
         status=status,
         principal=principal,
         since=moment(since),
+        label=label_from(label),
         before=before,
         limit=limit,
     )
@@ -79,19 +80,27 @@ def runs(
 
 @commands.command()
 def show(
-    run_id: RunId, tenant: OnlyTenant = None, store: Store = None, as_json: AsJson = False
+    id: Annotated[str, typer.Argument(metavar="RUN_OR_CALL")],
+    tenant: OnlyTenant = None,
+    store: Store = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Show one run: what it was offered, and its requests, calls, decisions and costs."""
-    from toolpost.journal.runs.read import find_run
+    """Show one call, or one run with its requests, calls, decisions and costs."""
+    from toolpost.journal.runs.read import find_call, find_run
     from toolpost.machine import views
+    from toolpost.machine.calls.record import call_record
 
-    conversation = open_client(store).read_now(find_run, access_to(tenant), run_id)
-    run = views.run_record(conversation) | views.offer_record(conversation)
+    client = open_client(store)
+    if id.startswith("call_"):
+        _print_call(call_record(*client.read_now(find_call, access_to(tenant), id)), as_json)
+        return
+    loaded = client.read_now(find_run, access_to(tenant), id)
+    run = views.run_record(loaded) | views.offer_record(loaded)
     if as_json:
         print_json(run)
         return
     _print_opening(run)
-    for round in views.timeline(conversation.run, run):
+    for round in views.timeline(loaded.run, run):
         if round["request"]:
             _print_request(round["request"])
         for call in round["calls"]:
@@ -106,6 +115,15 @@ def show(
     model = "unknown" if cost["model"] is None else f"{cost['model']} {cost['model_currency']}"
     tools = f"{cost['tools']} {cost['tools_currency']}"
     say(f"\n{_tokens(run['usage'])}. Model cost {model}. Tool cost {tools}.")
+
+
+def _print_call(call: Record, as_json: bool) -> None:
+    if as_json:
+        print_json(call)
+        return
+    for name, value in call.items():
+        if value:
+            say(f"{name}: {printable(value) if isinstance(value, str) else exact(value)}")
 
 
 def _print_opening(run: Record) -> None:
@@ -158,6 +176,9 @@ def _decisions(call: Record) -> str:
         "released": call["released_by"],
         "undone": call["undone_by"],
     }
+    people["refused"] = (
+        f"the rule {call['rule']}" if call["status"] == "refused" and call["rule"] else None
+    )
     words = [f"{verb} by {who}" for verb, who in people.items() if who]
     if call["flagged"]:
         words.insert(0, "CONTRADICTED")
@@ -173,35 +194,68 @@ def audit(
     status: Annotated[str | None, typer.Option(help="Only calls in this status.")] = None,
     since: Since = None,
     until: Until = None,
+    month: Month = None,
+    timezone: Zone = None,
+    label: OnlyLabel = None,
+    approver: Annotated[
+        str | None, typer.Option(help="Only calls that this person approved, or this scope had to.")
+    ] = None,
+    effect: Annotated[str | None, typer.Option(help="read, idempotent or write.")] = None,
+    happened: Annotated[
+        bool, typer.Option("--happened", help="Only writes that took effect and still stand.")
+    ] = False,
+    switches: Annotated[
+        bool, typer.Option("--switches", help="List the uses of disable and enable instead.")
+    ] = False,
     format: Annotated[Export, typer.Option(help="jsonl and csv hold every field.")] = Export.table,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """List every call: who asked, who decided and why, and what happened."""
-    from toolpost.journal.reports.audit import audit
+    from toolpost.journal.claims.switches import history as switch_history
+    from toolpost.journal.reports.audit import as_csv, audit, checked
     from toolpost.journal.reports.pagination import Filters
-    from toolpost.machine.calls.transitions import CallStatus
+    from toolpost.journal.reports.periods import zone_named
+    from toolpost.machine.access import label_from
 
-    _check_status(status, CallStatus)
+    client, access, zone = open_client(store), access_to(tenant), zone_named(timezone)
+    if switches:
+        _print_switches(client.read_now(switch_history, access), as_json)
+        return
     filters = Filters(
         run=run,
         tool=tool,
         principal=principal,
         status=status,
-        since=moment(since),
-        until=moment(until),
+        since=moment(since, zone),
+        until=moment(until, zone),
+        label=label_from(label),
+        approver=approver,
+        effect=effect,
+        happened=happened,
     )
-    calls = audit(open_client(store).database, access_to(tenant), filters)
+    filters = checked(filters, month, timezone)
+    calls = audit(client.database, access, filters)
     if as_json:
         print_json(list(calls))
     elif format is Export.jsonl:
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         sys.stdout.writelines(f"{exact(call)}\n" for call in calls)
     elif format is Export.csv:
-        _write_csv(calls)
+        sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
+        sys.stdout.writelines(as_csv(client.database, access, filters))
     else:
         headings = ("TIME (UTC)", "CALL", "PRINCIPAL", "TOOL", "STATUS", "SECONDS", "DETAILS")
         print_table(headings, map(_audit_row, calls), "There are no such calls.")
+
+
+def _print_switches(switches: list[Record], as_json: bool) -> None:
+    names = ("disabled_at", "disabled_by", "tool", "tenant", "enabled_at", "enabled_by", "reason")
+    if as_json:
+        print_json(switches)
+    else:
+        rows = [[switch[name] for name in names] for switch in switches]
+        print_table([name.upper() for name in names], rows, "Nothing was ever switched off.")
 
 
 def _audit_row(call: Record) -> list[object]:
@@ -217,22 +271,3 @@ def _audit_row(call: Record) -> list[object]:
         call["seconds"],
         details,
     ]
-
-
-def _write_csv(calls: Iterable[Record]) -> None:
-    """Excel knows UTF-8 by the byte order mark. Quotes serve locales that split at semicolons."""
-    sys.stdout.reconfigure(encoding="utf-8-sig", newline="")  # type: ignore[union-attr]
-    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL)
-    for number, call in enumerate(calls):
-        if number == 0:
-            writer.writerow(call.keys())
-        writer.writerow(map(_cell, call.values()))
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return ""
-    text = printable(value, keep="\n") if isinstance(value, str) else exact(value)
-    if text.lstrip().startswith(_FORMULA_STARTS):
-        return f"'{text}"
-    return text

@@ -45,6 +45,10 @@ EXIT_CODES = {
 Named = Annotated[
     str | None, typer.Option("--conversation", help="Your own name for the conversation.")
 ]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="NAME=VALUE", help="To select it by. Repeat it for more."),
+]
 Limit = Annotated[
     list[str] | None,
     typer.Option("--limit", help="Change one limit, as in rounds=20. Repeat it for more."),
@@ -67,6 +71,7 @@ def run(
     key: Annotated[
         str | None, typer.Option(help="Starting again with the same key gives the same run.")
     ] = None,
+    label: Labels = None,
     limit: Limit = None,
     store: Store = None,
     as_json: AsJson = False,
@@ -78,7 +83,13 @@ def run(
     who = optional_person(principal, scope, tenant)
     limits = _changed(engine_of(agent).config.limits, limit)
     terminal = _Terminal(app, agent, who, as_json)
-    start = partial(agent.sync.stream, principal=who, conversation=conversation, limits=limits)
+    start = partial(
+        agent.sync.stream,
+        principal=who,
+        conversation=conversation,
+        limits=limits,
+        labels=_labels(label),
+    )
     if prompt is not None:
         finished = terminal.follow(start(prompt, after=after, key=key))
         raise typer.Exit(EXIT_CODES[finished.status])
@@ -106,6 +117,7 @@ def call(
     key: Annotated[
         str | None, typer.Option(help="Calling again with the same key gives the same call.")
     ] = None,
+    label: Labels = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -120,7 +132,10 @@ def call(
     who = optional_person(principal, scope, tenant)
     given = json_object(arguments, "ARGUMENTS")
     new = new_call(
-        engine.config, tool, given, {"principal": who, "key": key, "conversation": conversation}
+        engine.config,
+        tool,
+        given,
+        {"principal": who, "key": key, "conversation": conversation, "labels": _labels(label)},
     )
     advanced = asyncio.run(engine.start(new))
     made = advanced.run.first_call
@@ -169,6 +184,12 @@ def resume(
     if before.status == "done" and not as_json:
         say(finished.text)
     raise typer.Exit(EXIT_CODES[finished.status])
+
+
+def _labels(given: list[str] | None) -> dict[str, str]:
+    from toolpost.machine.access import label_from
+
+    return dict(filter(None, map(label_from, given or ())))
 
 
 def _changed(limits: "Limits", changes: list[str] | None) -> "Limits | None":

@@ -78,7 +78,7 @@ def print_table(
         return
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
-        table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
+        table.add_column(Text(printable(heading)), no_wrap=heading != headings[-1], overflow="fold")
     for row in cells:
         table.add_row(*(Text(cell, COLOURS.get(cell, "")) for cell in row))
     fixed = sum(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from toolpost.basics.errors import UsageError
-from toolpost.basics.messages import Usage
+from toolpost.basics.messages import NO_USAGE, Usage
 from toolpost.basics.money import Amount, amount
 from toolpost.system.threads import workers
 
@@ -54,14 +54,19 @@ def at_price(price: Price, usage: Usage) -> Decimal | None:
     return sum((tokens * Decimal(rate or 0) for tokens, rate in items), Decimal(0)) / 10**6
 
 
+async def load_list_prices() -> None:
+    """They are a large table, so that is done in a thread."""
+    if not _table_loaded.is_set():
+        await workers.run(list_price, "openai", "gpt-5", NO_USAGE)
+
+
 async def at_list_price(provider: str, model: str, usage: Usage) -> Decimal | None:
-    """In US dollars. The first look-up loads a large table, so it is made from a thread."""
-    if _table_loaded.is_set():
-        return _look_up(provider, model, usage)
-    return await workers.run(_look_up, provider, model, usage)
+    """In US dollars."""
+    await load_list_prices()
+    return list_price(provider, model, usage)
 
 
-def _look_up(provider: str, model: str, usage: Usage) -> Decimal | None:
+def list_price(provider: str, model: str, usage: Usage) -> Decimal | None:
     import genai_prices
 
     if usage.total_tokens is None:

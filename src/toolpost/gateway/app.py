@@ -74,13 +74,17 @@ def create_app(
 class Gateway:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._accounts = RequestMetrics()
+        self._metrics = RequestMetrics()
+        self._book = None
+        if settings.store:
+            from toolpost.gateway.usage import UsageBook
+
+            self._book = UsageBook(settings.store, settings.clients.values())
         self.asks_for_keys = bool(settings.clients)  # without any, it serves only loopback
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            for _ in ("startup", "shutdown"):
-                await send({"type": f"{(await receive())['type']}.complete"})
+            await self._live(receive, send)
             return
         if scope["type"] != "http":
             await send({"type": "websocket.close"})
@@ -102,6 +106,16 @@ class Gateway:
         except ProviderError as error:
             await exchange.fail(error)
 
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        if self._book:
+            self._book.start()
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        if self._book:
+            await self._book.stop()
+        await send({"type": "lifespan.shutdown.complete"})
+
     async def _get(self, exchange: Exchange, scope: Scope, path: str) -> None:
         if path == "/healthz":
             await exchange.downstream.whole(200, {"status": "ok"})
@@ -113,8 +127,10 @@ class Gateway:
             )
         if scope["method"] == "GET" and path == "/metrics":
             await exchange.downstream.whole(
-                200, generate_latest(self._accounts.registry), CONTENT_TYPE_LATEST
+                200, generate_latest(self._metrics.seen_by(client)), CONTENT_TYPE_LATEST
             )
+        elif scope["method"] == "GET" and path == "/v1/usage" and self._book:
+            await exchange.downstream.whole(200, await self._book.report(client))
         elif scope["method"] == "GET" and path == "/v1/models":
             await exchange.downstream.whole(200, await catalogue(self._settings, client))
         else:
@@ -125,7 +141,7 @@ class Gateway:
     async def _post(
         self, exchange: Exchange, scope: Scope, receive: Receive, counting: bool
     ) -> None:
-        self._accounts.open += 1
+        self._metrics.open += 1
         try:
             client = self._admit(exchange, scope)
             if wait := client.spend():
@@ -136,8 +152,11 @@ class Gateway:
                 raise limited
             await _read_body(exchange, receive)
             _read_members(exchange)
+            routes = self._routes(exchange, client)
+            if self._book:
+                self._book.check(client, exchange.model, routes)
             await _unless_client_leaves(
-                self._forward(exchange, self._routes(exchange, client), counting), exchange, receive
+                self._forward(exchange, routes, counting), exchange, receive
             )
         except ProviderError as error:
             await exchange.fail(error)
@@ -145,8 +164,10 @@ class Gateway:
             exchange.outcome = "client_left"
         finally:
             exchange.downstream.keep_alive(None)
-            self._accounts.open -= 1
-            await self._accounts.close(exchange)
+            self._metrics.open -= 1
+            if self._book and not counting:
+                self._book.add(exchange)
+            await self._metrics.close(exchange)
 
     def _admit(self, exchange: Exchange, scope: Scope) -> Client:
         headers, clients = exchange.headers, self._settings.clients

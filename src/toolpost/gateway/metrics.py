@@ -3,17 +3,18 @@
 import logging
 import math
 import time
-from decimal import Decimal
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from toolpost.basics.json_text import to_text
 from toolpost.basics.money import format_amount
 from toolpost.basics.redact import printable
-from toolpost.client.prices import at_list_price, at_price
+from toolpost.client.prices import load_list_prices
 from toolpost.gateway.exchange import Exchange
+from toolpost.gateway.settings import Client
 
 logger = logging.getLogger("toolpost.gateway")
 
@@ -24,6 +25,18 @@ _LINE = (
 _LABELS = ("key", "model", "upstream")
 _BUCKET_SECONDS = (0.1, 0.5, 1, 2, 5, 15, 60, 300, math.inf)
 _CLIENT_LEFT = 499
+
+
+class _OfOneKey(NamedTuple):
+    registry: CollectorRegistry
+    key: str
+
+    def collect(self) -> Iterator[Any]:
+        for family in self.registry.collect():
+            family.samples = [
+                s for s in family.samples if s.labels.get("key", self.key) == self.key
+            ]
+            yield family
 
 
 class RequestMetrics:
@@ -37,6 +50,10 @@ class RequestMetrics:
         self._requests = named(Counter, "requests", "Requests", (*_LABELS, "status", "outcome"))
         self._tokens = named(Counter, "tokens", "Tokens reported", (*_LABELS, "direction"))
         self._seconds = named(Histogram, "request_seconds", "Durations", buckets=_BUCKET_SECONDS)
+
+    def seen_by(self, client: Client) -> Any:
+        """A key sees only its own usage, unless it is the one that collects metrics."""
+        return self.registry if client.sees_all else _OfOneKey(self.registry, client.name)
 
     async def close(self, exchange: Exchange) -> None:
         seconds, usage = time.perf_counter() - exchange.began, exchange.usage
@@ -72,10 +89,8 @@ def _named(
 
 
 async def _cost(exchange: Exchange) -> str:
-    route, currency = exchange.route, "USD"
-    cost: Decimal | None = None
-    if route and route.price:
-        cost, currency = at_price(route.price, exchange.usage), route.price.currency
-    elif route and (provider := route.upstream.endpoint.list_prices):
-        cost = await at_list_price(provider, route.model or exchange.model, exchange.usage)
-    return "unknown" if cost is None else f"{format_amount(cost)}{currency}"
+    route = exchange.route
+    if route and not route.price and route.upstream.endpoint.list_prices:
+        await load_list_prices()
+    cost = route.cost_of(exchange.model, exchange.usage) if route else None
+    return f"{format_amount(cost)}{route.currency}" if route and cost is not None else "unknown"

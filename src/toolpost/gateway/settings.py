@@ -3,19 +3,22 @@
 import os
 import time
 from dataclasses import dataclass
+from decimal import Decimal
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from toolpost.basics.credentials import fingerprint
+from toolpost.basics.durations import duration
 from toolpost.basics.errors import UsageError
-from toolpost.basics.messages import ProtocolName
+from toolpost.basics.messages import NO_USAGE, ProtocolName, Usage
+from toolpost.basics.money import amount
 from toolpost.basics.redact import Masker
 from toolpost.client.endpoint import Endpoint
 from toolpost.client.presets import PRESETS
-from toolpost.client.prices import Price
+from toolpost.client.prices import Price, at_price, list_price
 from toolpost.gateway.learned_dialects import LearnedDialects
 from toolpost.protocols.errors import ProviderError
 from toolpost.system.config_files import Document
@@ -58,11 +61,18 @@ class _ModelTable(_RouteTable, forbid_unknown_fields=True):
     fallbacks: list[_RouteTable] = []
 
 
+class _BudgetTable(Struct, forbid_unknown_fields=True):
+    limit: Decimal
+    window: str | None = None
+
+
 class _KeyTable(Struct, forbid_unknown_fields=True):
     key: str | None = None
     key_env: str | None = None
     models: tuple[str, ...] = ("*",)
     requests_per_minute: Positive | None = None
+    budget: _BudgetTable | None = None
+    metrics: bool = False
 
 
 class Upstream:
@@ -116,12 +126,30 @@ class Route:
     model: str | None = None  # None forwards the client's name
     price: Price | None = None
 
+    @property
+    def currency(self) -> str:
+        return self.price.currency if self.price else "USD"
+
+    def cost_of(self, asked_for: str, usage: Usage) -> Decimal | None:
+        """The first look at list prices loads a large table."""
+        if self.price:
+            return at_price(self.price, usage)
+        provider = self.upstream.endpoint.list_prices
+        return list_price(provider, self.model or asked_for, usage) if provider else None
+
+
+class Budget(NamedTuple):
+    limit: Decimal
+    seconds: float | None
+
 
 @dataclass
 class Client:
     name: str
     models: tuple[str, ...] = ("*",)
     per_minute: int | None = None
+    sees_all: bool = False  # in /metrics
+    budget: Budget | None = None
     _full_at: float = 0  # when its allowance will be whole again
 
     def may_use(self, model: str) -> bool:
@@ -144,6 +172,7 @@ class Settings:
     models: dict[str, list[Route]]
     # By the key's hash, so that a look-up's timing says nothing about a key.
     clients: dict[bytes, Client]
+    store: str | None = None
 
     def match(self, model: str) -> str | None:
         """An exact name wins, and then the first pattern."""
@@ -160,7 +189,7 @@ def for_one_upstream(base_url: str, protocol: ProtocolName, key: str, normalize:
 
 
 def from_file(path: str | os.PathLike[str]) -> Settings:
-    document = Document.from_toml(path, ("upstreams", "models", "keys"))
+    document = Document.from_toml(path, ("store", "upstreams", "models", "keys"))
     upstreams = {}
     for name, table in document.tables("upstreams", UpstreamTable).items():
         key = document.secret(f"upstreams.{name}.api_key", table.api_key, table.api_key_env)
@@ -178,11 +207,16 @@ def from_file(path: str | os.PathLike[str]) -> Settings:
         raise document.mistake(
             "models", 'there are none. To forward every name, write [models."*"] with an upstream'
         )
-    settings = Settings(models, {})
+    settings = Settings(models, {}, document.store())
     keys: set[str] = set()
     for name, entry in document.tables("keys", _KeyTable).items():
         keys.add(key := document.credential(f"keys.{name}.key", entry.key, entry.key_env, keys))
-        settings.clients[fingerprint(key)] = Client(name, entry.models, entry.requests_per_minute)
+        client = Client(name, entry.models, entry.requests_per_minute, entry.metrics)
+        settings.clients[fingerprint(key)] = client
+        try:
+            client.budget = _budget(entry.budget, client, settings) if entry.budget else None
+        except UsageError as error:
+            raise document.mistake(f"keys.{name}.budget", str(error)) from None
         for pattern in entry.models:
             if not (
                 settings.match(pattern) or any(fnmatchcase(known, pattern) for known in models)
@@ -191,6 +225,23 @@ def from_file(path: str | os.PathLike[str]) -> Settings:
                     f"keys.{name}.models", f"{pattern!r} matches nothing under [models]"
                 )
     return settings
+
+
+def _budget(table: _BudgetTable, client: Client, settings: Settings) -> Budget:
+    if settings.store is None:
+        raise UsageError('a budget needs store = "usage.db" at the top of the file')
+    names = [name for name in settings.models if client.may_use(name)]
+    names += [pattern for pattern in client.models if settings.match(pattern)]
+    currencies = set()
+    for name in names:
+        for route in settings.models[settings.match(name) or name]:
+            currencies.add(route.currency)
+            if route.cost_of(name, NO_USAGE) is None:
+                raise UsageError(f"the model {name!r} has no known price. Give it one")
+    if len(currencies) > 1:
+        raise UsageError("its models must be priced in one currency")
+    seconds = duration(table.window).total_seconds() if table.window is not None else None
+    return Budget(amount(table.limit, "limit"), seconds)
 
 
 def _route(table: _RouteTable, upstreams: dict[str, Upstream]) -> Route:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from toolpost.basics.json_text import to_text
 from toolpost.journal.claims import keys
 from toolpost.journal.database import conditions
 from toolpost.journal.database.base import Row, Transaction, marks
@@ -11,13 +12,14 @@ from toolpost.journal.runs import summary_rows
 from toolpost.journal.runs.append import amend
 from toolpost.journal.runs.read import DamagedError, events_of, fold_stored
 from toolpost.machine import events as ev
-from toolpost.machine.access import NO_TENANT, Access, Principal
+from toolpost.machine.access import Access
+from toolpost.machine.calls.record import call_record
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.history.erasure import ERASED, before_erasing, erase_event
 from toolpost.machine.state import UNFINISHED
 
 _BATCH = 25  # runs, since other writers wait for each batch
-_TABLES_OF_RUNS = ("events", "calls", "requests", "attempts", "notices")
+_TABLES_OF_RUNS = ("events", "calls", "requests", "attempts", "notices", "labels")
 _IS_PURGEABLE = f"""
     status NOT IN {UNFINISHED} AND updated < ? AND lease_until <= clock()
     AND NOT EXISTS (SELECT 1 FROM toolpost_runs later WHERE later.after_run = toolpost_runs.id)
@@ -42,6 +44,7 @@ def purge(transaction: Transaction, access: Access, before: float) -> int:
         removed += gone
         ids = [row["after_run"] for row in gone if row["after_run"]]
     if removed:
+        _keep_records(transaction, [row["id"] for row in removed])
         _delete_rows(transaction, [row["id"] for row in removed])
         _tidy_conversations(transaction, list({row["conversation"] for row in removed}))
     return len(removed)
@@ -63,6 +66,22 @@ _IS_NOT_NEEDED = f"""
         )
     )
 """
+
+
+def _keep_records(transaction: Transaction, run_ids: Sequence[str]) -> None:
+    """Calls whose tools have keep= stay in the audit, as they would be after an erasure."""
+    where = f"run_id IN ({marks(run_ids)}) AND is_kept = 1"
+    sql = f"SELECT DISTINCT run_id FROM toolpost_calls WHERE {where}"
+    for run_id in transaction.column("run_id", sql, run_ids):
+        with suppress(DamagedError):
+            state = fold_stored(transaction, run_id, _erased_events(transaction, run_id)[1])
+            rows = [
+                {"run_id": run_id, "id": call.id, **summary_rows.owner_columns(state)}
+                | {"body": to_text(call_record(LoadedRun(state, None), call))}
+                for call in state.calls.values()
+                if call.values and call.values.kept
+            ]
+            transaction.insert("toolpost_kept", rows)
 
 
 def _forget_arguments(transaction: Transaction, run_ids: Sequence[str]) -> None:
@@ -97,17 +116,20 @@ def _tidy_conversations(transaction: Transaction, ids: Sequence[str]) -> None:
     _forget_hidden(transaction, ids)
 
 
-def begin_erasing(transaction: Transaction, principal: Principal) -> list[Sequence[str]]:
-    """End what is unfinished of a person's runs, or raise. Gives them in batches, for `erase`."""
-    person = (principal.tenant or NO_TENANT, principal.id)
-    theirs = "tenant = ? AND principal = ?"
-    sql = f"SELECT id, status FROM toolpost_runs WHERE {theirs} ORDER BY id DESC"
-    runs = transaction.rows(sql, person)
+def begin_erasing(
+    transaction: Transaction, whose: Access, label: tuple[str, str] | None
+) -> list[Sequence[str]]:
+    """End what is unfinished of these runs, or raise. Gives them in batches, for `erase`."""
+    where = conditions.of_runs(whose, {})
+    where.add_label("id", label)
+    sql = f"SELECT id, status FROM toolpost_runs WHERE {where} ORDER BY id DESC"
+    runs = transaction.rows(sql, where.values)
     for run in runs:
         if run["status"] != "done":
             with suppress(DamagedError):
                 amend(transaction, run["id"], before_erasing)
-    transaction.execute(f"DELETE FROM toolpost_conversations WHERE {theirs}", person)
+    theirs = f"SELECT conversation FROM toolpost_runs WHERE {where}"
+    transaction.execute(f"DELETE FROM toolpost_conversations WHERE id IN ({theirs})", where.values)
     ids = [run["id"] for run in runs]
     return [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
 
@@ -129,7 +151,9 @@ def erase(transaction: Transaction, run_ids: Sequence[str]) -> None:
             transaction.execute("DELETE FROM toolpost_runs WHERE id = ?", (run_id,))
             _delete_rows(transaction, [run_id])
     indexing.forget(transaction, run_ids)
-    transaction.execute(f"DELETE FROM toolpost_notices WHERE run_id IN ({marks(run_ids)})", run_ids)
+    for table in ("notices", "labels"):
+        sql = f"DELETE FROM toolpost_{table} WHERE run_id IN ({marks(run_ids)})"
+        transaction.execute(sql, run_ids)
     _forget_hidden(transaction, list({run["conversation"] for run in runs}))
 
 
@@ -145,10 +169,15 @@ def _forget_hidden(transaction: Transaction, conversations: Sequence[str]) -> No
         transaction.execute(sql, [*conversations, ERASED])
 
 
-def _rewrite(transaction: Transaction, run_id: str) -> None:
+def _erased_events(transaction: Transaction, run_id: str) -> tuple[list[ev.Event], list[ev.Event]]:
+    """A run's events as they are stored, and without their words."""
     stored = events_of(transaction, run_id)
     offers = fold_stored(transaction, run_id, stored[:1]).toolset.offers
-    events = [erase_event(event, offers) for event in stored]
+    return stored, [erase_event(event, offers) for event in stored]
+
+
+def _rewrite(transaction: Transaction, run_id: str) -> None:
+    stored, events = _erased_events(transaction, run_id)
     for number, (old, new) in enumerate(zip(stored, events, strict=True), 1):
         if new != old:
             sql = "UPDATE toolpost_events SET body = ? WHERE run_id = ? AND seq = ?"

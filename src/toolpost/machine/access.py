@@ -12,8 +12,11 @@ from typing import Any
 from toolpost.basics.errors import UsageError
 
 OPERATOR = "toolpost:operator"  # the scope of those who see every run of their tenant
+AUDITOR = "toolpost:auditor"  # of those who read all that, masked, and change nothing
 EVERY_APPROVER = "toolpost:approver"  # with it, an operator has whichever scope decides a call
 NO_TENANT = ""  # how the journal writes the tenant that has no name
+
+MOST_LABELS = 16
 
 _LONGEST_NAME = 256
 _LARGEST_ATTRIBUTES = 65_536
@@ -79,6 +82,27 @@ def _as_journaled(attributes: Mapping[str, Any] | None) -> dict[str, Any]:
     return dict(json.loads(text))
 
 
+def validate_labels(labels: object) -> dict[str, str]:
+    if not isinstance(labels, Mapping) or len(labels) > MOST_LABELS:
+        raise UsageError(f"labels must be a dict of at most {MOST_LABELS} names and values.")
+    if any("=" in str(name) for name in labels):
+        raise UsageError("A label's name cannot hold =.")
+    return {
+        validate_name(name, "A label's name"): validate_name(value, "A label's value")
+        for name, value in labels.items()
+    }
+
+
+def label_from(text: str | None) -> tuple[str, str] | None:
+    """As a command or an address writes it."""
+    if not text:
+        return None
+    name, _, value = text.partition("=")
+    if not (name and value):
+        raise UsageError("Write a label as NAME=VALUE, such as customer=ana.")
+    return name, value
+
+
 ANONYMOUS = Principal("(anonymous)")
 
 
@@ -91,6 +115,7 @@ class Access:
     owner: str | None = None  # only this person's runs
     approves: frozenset[str] = frozenset()  # and others' calls that these scopes decide
     person: Principal | None = None  # who makes decisions
+    is_bare_name: bool = False  # the person is only the word of code that holds the store
     trusted: bool  # code that holds the store, and not a visitor of the service
 
     @classmethod
@@ -118,7 +143,7 @@ class Access:
     def of_decider(cls, by: Principal | str) -> "Access":
         """For a method that was given `by=`. A bare name is the caller's word, in any tenant."""
         if not isinstance(by, Principal):
-            return cls.of_whole_store(person=Principal(by))
+            return replace(cls.of_whole_store(person=Principal(by)), is_bare_name=True)
         return cls.of_whole_store(tenant=_tenant_seen_by(by), person=by)
 
     @classmethod
@@ -127,7 +152,7 @@ class Access:
         return cls(
             agent=agent,
             tenant=_tenant_seen_by(principal),
-            owner=None if OPERATOR in principal.scopes else principal.id,
+            owner=None if _sees_all(principal) else principal.id,
             approves=principal.scopes,
             person=principal,
             trusted=False,
@@ -136,6 +161,10 @@ class Access:
     @property
     def is_operator(self) -> bool:
         return self.person is not None and OPERATOR in self.person.scopes
+
+    @property
+    def may_audit(self) -> bool:
+        return self.person is not None and _sees_all(self.person)
 
     def as_owner(self, principal: Principal) -> Principal | None:
         """The caller with their current scopes, if they are the person whom a run acts for."""
@@ -150,16 +179,21 @@ class Access:
     def sees_run(self, agent: str, principal: Principal) -> bool:
         return self._covers(agent, principal) and self.owner in (None, principal.id)
 
-    def sees_call(self, agent: str, principal: Principal, approver: str | None) -> bool:
+    def sees_call(self, agent: str, principal: Principal, scopes: Iterable[str]) -> bool:
+        """`scopes` are those that decide the call, or were ever asked to."""
         if self.sees_run(agent, principal):
             return True
-        return self._covers(agent, principal) and approver in self.approves
+        return self._covers(agent, principal) and not self.approves.isdisjoint(scopes)
 
     def _covers(self, agent: str, principal: Principal) -> bool:
         return self.agent in (None, agent) and self.tenant in (None, principal.tenant or NO_TENANT)
 
 
+def _sees_all(principal: Principal) -> bool:
+    return not principal.scopes.isdisjoint((OPERATOR, AUDITOR))
+
+
 def _tenant_seen_by(principal: Principal) -> str | None:
-    if principal.tenant is None and OPERATOR in principal.scopes:
+    if principal.tenant is None and _sees_all(principal):
         return None
     return principal.tenant or NO_TENANT

@@ -87,6 +87,8 @@ _CORRECTIONS = {
 
 def decide(state: RunState, now: float) -> Step:
     calls = state.open_calls
+    if calls and (overdue := outcomes.escalations(state, now)):
+        return Record(overdue)
     if (step := _for_actions(state, calls, now)) is not None:
         return step
     if calls:
@@ -136,7 +138,7 @@ def _for_step_or_undo(state: RunState, call: CallState, now: float) -> Step:
         return Record([outcomes.overdue(call)])
     if call.status == "running":
         return _recover(state, call, now)
-    if call.status in ("waiting", "deferred"):
+    if call.status in ("waiting", "deferred") or call.halted_at is not None:
         return Rest()
     if call.is_undo:
         return Execute([call])
@@ -168,7 +170,7 @@ def _for_calls(state: RunState, calls: list[CallState], now: float) -> Step:
             return _recover(state, call, now)
     if events := _why_none_can_run(state, calls, now):
         return Record(events)
-    if first.status in ("waiting", "deferred"):
+    if first.status in ("waiting", "deferred") or first.halted_at is not None:
         return _look_ahead(calls)
     return _run_next(state, calls)
 
@@ -234,7 +236,8 @@ def _run_next(state: RunState, calls: list[CallState]) -> Step:
 
 
 def _is_parallel(call: CallState) -> bool:
-    return call.offer is not None and call.offer.parallel and call.status in ("queued", "approved")
+    is_parallel = call.offer is not None and call.offer.parallel and call.halted_at is None
+    return is_parallel and call.status in ("queued", "approved")
 
 
 def _price_of(calls: Sequence[CallState]) -> Decimal:

@@ -33,7 +33,7 @@ Ending = Stop | Literal["prose", "broken", "oversized", "empty"]
 # The rule of admission that refused a call or held it.
 Rule = (
     Literal["allowlist", "schema", "changed", "scopes", "check", "hook"]
-    | Literal["repeat", "restored", "withdrawn", "quota", "confirm"]
+    | Literal["repeat", "restored", "withdrawn", "quota", "confirm", "disabled"]
 )
 
 DoubtCause = Literal["error", "connection", "timeout", "crash", "overdue", "restored"]
@@ -50,6 +50,7 @@ class Values(Struct, frozen=True, omit_defaults=True):
     fingerprints: Digest[tuple[str, ...]] = ()  # two calls that share one ask for the same action
     key: Key[str | None] = None  # of the business key, in its tenant
     folded_key: Key[str | None] = None  # of that key, without its case, width or surrounding space
+    kept: Name[str | None] = None  # JSON of the arguments that outlive erasure
 
 
 class ApprovalRequest(Struct, frozen=True, omit_defaults=True):
@@ -59,6 +60,10 @@ class ApprovalRequest(Struct, frozen=True, omit_defaults=True):
     approvals: Structure[int] = 1
     summary: Words[str] = ""
     editable: Structure[tuple[str, ...]] = ()
+    preview: Words[str | None] = None  # JSON of what the call would change
+    seconds: Structure[float | None] = None  # the tool's own time for an approval
+    # After how many seconds which scope may decide too.
+    escalation: Structure[tuple[float, str] | None] = None
 
 
 class QuotaCharge(Struct, frozen=True, omit_defaults=True):
@@ -115,6 +120,7 @@ class Opened(_Event, frozen=True):
     notifies: Structure[bool] = False
     erased: Structure[bool] = False
     trace: Structure[str | None] = None
+    labels: Words[dict[str, str]] = {}
     deployed: Structure[float] = 0  # when the process that opened it had loaded its agent
 
 
@@ -230,6 +236,7 @@ class Vote(CallEvent, frozen=True):
     by: Name[str]
     # An operator of no tenant, and not the tenant's person of that id.
     outsider: Structure[bool] = False
+    reason: Words[str] = ""
 
 
 class Endorsed(Vote, frozen=True):
@@ -241,7 +248,28 @@ class Approved(Vote, frozen=True):
 
 
 class Objected(Vote, frozen=True):
-    reason: Words[str] = ""
+    """A denial. Unlike an approval's, its reason is told to the model."""
+
+
+class Escalated(CallEvent, frozen=True):
+    """The call is overdue, and from here on this scope may decide it too."""
+
+    scope: Structure[str]
+
+
+class Halted(CallEvent, frozen=True):
+    """Its tool is switched off. The call keeps its approvals, and its time stands still."""
+
+
+class Continued(CallEvent, frozen=True):
+    """Its tool is switched on again."""
+
+
+class Reopened(CallEvent, frozen=True):
+    """An expired call was asked again, as the call of another run."""
+
+    by: Name[str]
+    run: Structure[str]
 
 
 class Edited(CallEvent, frozen=True):
@@ -409,6 +437,7 @@ Event = (
     | (Returned | Failed | Repeated | Refused | Denied | Expired | Skipped)
     | (SettledDone | SettledFailed | Suspended | Cleared | Reinstated)
     | (Stepped | Aborted | UndoAsked | Undone | UndoFailed)
+    | (Escalated | Halted | Continued | Reopened)
 )
 
 _encode = msgspec.json.Encoder(enc_hook=lambda value: msgspec.Raw(dumps(value))).encode

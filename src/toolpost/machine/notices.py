@@ -7,7 +7,7 @@ from toolpost.machine import events as ev
 from toolpost.machine.calls.transitions import CallState
 from toolpost.machine.state import UNFINISHED, RunState
 
-NoticeType = Literal["call.waiting", "call.in_doubt", "call.expired", "run.ended"]
+NoticeType = Literal["call.waiting", "call.in_doubt", "call.expired", "call.overdue", "run.ended"]
 
 # Each event's notice, and the status that its call must still have for the notice to be true.
 _OF_CALLS: dict[type, tuple[NoticeType, str]] = {
@@ -15,6 +15,7 @@ _OF_CALLS: dict[type, tuple[NoticeType, str]] = {
     ev.Doubted: ("call.in_doubt", "in_doubt"),
     ev.Suspended: ("call.in_doubt", "in_doubt"),
     ev.Cleared: ("call.waiting", "waiting"),
+    ev.Escalated: ("call.overdue", "waiting"),
     ev.Expired: ("call.expired", "expired"),
 }
 

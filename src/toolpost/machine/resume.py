@@ -22,7 +22,7 @@ def due(state: RunState) -> float | None:
         return None
     if not isinstance(decide(state, state.clock), Rest | Reconcile):
         return 0
-    return min((call.deadline for call in state.open_calls if call.deadline), default=None)
+    return min(filter(None, (call.next_timer for call in state.open_calls)), default=None)
 
 
 def reopens(state: RunState, limits: Limits | None) -> bool:
@@ -92,7 +92,7 @@ def has_work(
         return True
     if principal and state.status in UNFINISHED and principal != state.principal:
         return True
-    if any(call.deadline is not None and call.deadline <= now for call in state.open_calls):
+    if any(call.next_timer is not None and call.next_timer <= now for call in state.open_calls):
         return True
     step = decide(state, state.clock)  # time with no driver does not count
     if isinstance(step, Reconcile):

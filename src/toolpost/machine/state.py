@@ -143,7 +143,7 @@ class RunState:
             return "waiting"
         if self.ended and not is_busy:
             return self.ended.status
-        if "waiting" in statuses:
+        if "waiting" in statuses or any(call.halted_at is not None for call in calls):
             return "waiting"
         return "running"
 
@@ -295,7 +295,7 @@ class RunState:
         call.undos.append(self._beneath(call, undo))
 
     def _beneath(self, parent: CallState, call: CallState) -> CallState:
-        call.parent = parent
+        call.parent, call.approver = parent, parent.approver
         self.calls[call.id] = call
         self._apart.append(call)
         return call

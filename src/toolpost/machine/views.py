@@ -99,6 +99,8 @@ def _what_is_pending(run: RunState, for_staff: bool) -> str:
         calls = [f"{call.tool} ({call.id})" for call in run.open_calls if call.status == status]
         if calls:
             sentences.append(words.format(", ".join(calls)))
+    if halted := [call.tool for call in run.open_calls if call.halted_at is not None]:
+        sentences.append(f"{', '.join(halted)} is switched off for now.")
     return " ".join(sentences)
 
 

@@ -15,7 +15,7 @@ from toolpost.machine.calls.transitions import PENDING, CallState
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import RunState
 
-CallAction = Literal["approve", "deny", "edit", "settle", "complete", "release", "undo"]
+CallAction = Literal["approve", "deny", "edit", "settle", "complete", "release", "undo", "reopen"]
 RunAction = Literal["resume", "cancel"]
 
 # A provider's error names its address, and often an account or a key's prefix.
@@ -39,6 +39,8 @@ def call_actions(access: Access, run: RunState, call: CallState, now: float) -> 
         return ["complete"] if may_complete else []
     if call.stands and not (call.is_undo or call.is_being_undone):
         return ["release", *_undoing(run, call)] if commands.may_settle(run, call, access) else []
+    if not (call.reopening or run.opened.own_deps or commands.why_not_reopened(run, call, now)):
+        return ["reopen"] if commands.may_deny(run, call, access) else []
     if call.status != "waiting" or call.has_expired(now):
         return []
     actions: list[CallAction] = ["deny"] if commands.may_deny(run, call, access) else []
@@ -57,6 +59,8 @@ def _undoing(run: RunState, call: CallState) -> list[CallAction]:
 def run_actions(access: Access, run: RunState) -> list[RunAction]:
     """Only an operator can give a stopped run new limits."""
     actions: list[RunAction] = []
+    if not commands.may_steer(run, access):
+        return actions
     can_reopen = resume.reopens(run, run.limits if access.is_operator else None)
     if run.status in ("failed", "stopped") and can_reopen and not run.opened.own_deps:
         actions.append("resume")

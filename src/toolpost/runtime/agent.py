@@ -12,16 +12,19 @@ from typing import Any, Generic, Literal, Unpack, get_args
 from toolpost.basics.errors import UsageError
 from toolpost.client.model import Model
 from toolpost.journal.database.base import Transaction
-from toolpost.journal.reports import listings
+from toolpost.journal.reports import audit, listings
+from toolpost.journal.reports.pagination import Filters
 from toolpost.journal.runs.read import find_run, load_each
 from toolpost.journal.store import Location, open_store
 from toolpost.machine import views
-from toolpost.machine.access import Access, Principal
-from toolpost.machine.calls.record import Call, call_of
+from toolpost.machine.access import NO_TENANT, Access, Principal, validate_labels
+from toolpost.machine.calls.record import Call, call_from, call_of
+from toolpost.machine.calls.transitions import CallStatus
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.limits import Limits
 from toolpost.machine.resume import due
 from toolpost.machine.state import RunStatus
+from toolpost.machine.toolset import Effect
 from toolpost.runtime import config
 from toolpost.runtime.config import AgentConfig, validate_limits, validate_principal
 from toolpost.runtime.engine import Engine
@@ -119,6 +122,7 @@ class Agent(Generic[OutputT]):
                 and outside a named conversation it must not be waiting or in doubt either.
             history (list): Earlier messages that were kept elsewhere.
             key (str): Makes starting idempotent: the same key gives the same run.
+            labels (dict[str, str]): Up to 16, by which lists, the audit and `erase` can select.
             tools (list): Names or tools, to narrow the agent's.
             tool_choice (str): "auto", "none", "required" or a tool's name.
             instructions (str): In place of the agent's, for this run.
@@ -169,6 +173,7 @@ class Agent(Generic[OutputT]):
         *,
         key: str | None = None,
         conversation: str | None = None,
+        labels: Mapping[str, str] | None = None,
         deps: Any = None,
     ) -> Call:
         """Put one call through the whole way, with no model, and give it whatever became of it.
@@ -176,7 +181,7 @@ class Agent(Generic[OutputT]):
         The same `key` gives the same call, advanced as far as it can go.
         """
         options = CallOptions(principal=principal, key=key, conversation=conversation, deps=deps)
-        new = new_call(self._engine.config, tool, arguments, options)
+        new = new_call(self._engine.config, tool, arguments, options | {"labels": labels})
         advanced = await self._engine.start(new, deps)
         view = call_of(advanced, advanced.run.first_call)
         if advanced.run.status in ("failed", "stopped"):  # the call alone would not say why
@@ -192,10 +197,17 @@ class Agent(Generic[OutputT]):
         by: Principal | str,
         arguments: Mapping[str, Any] | None = None,
         version: int | None = None,
+        reason: str | None = None,
     ) -> Run[OutputT]:
-        """Let a waiting call run. `arguments` changes those that its tool lists as editable."""
+        """Let a waiting call run. `arguments` changes those that its tool lists as editable.
+
+        With `version`, it raises ConflictError if the call has changed since it was shown.
+        `reason` is for staff and the audit.
+        """
         access = Access.of_decider(by)
-        return self._view(await self._engine.decisions.approve(access, call_id, arguments, version))
+        return self._view(
+            await self._engine.decisions.approve(access, call_id, arguments, version, reason)
+        )
 
     async def deny(
         self,
@@ -249,6 +261,33 @@ class Agent(Generic[OutputT]):
         asked = await self._engine.decisions.undo(access, call_id, reason, deps is not None)
         return await self.resume(asked.run.id, deps=deps)
 
+    async def reopen(self, call_id: str, *, by: Principal | str, deps: Any = None) -> Call:
+        """Ask an expired call again, as a new call for the same principal. Gives the new one."""
+        loaded = await self._engine.reopen(Access.of_decider(by), call_id, deps)
+        return call_of(loaded, loaded.run.first_call)
+
+    async def disable(
+        self,
+        tool: Tool | str | None = None,
+        tenant: str | None = None,
+        *,
+        by: Principal | str,
+        reason: str | None = None,
+    ) -> None:
+        """Once this returns, no call of the tool starts in any process. None is all but reads.
+
+        New calls are refused. Waiting and approved ones keep their approvals and their time.
+        """
+        name = tool.name if isinstance(tool, Tool) else tool
+        await self._engine.stop_switch.disable(Access.of_decider(by), name, tenant, reason)
+
+    async def enable(
+        self, tool: Tool | str | None = None, tenant: str | None = None, *, by: Principal | str
+    ) -> None:
+        """Switch on what `disable` switched off with the same arguments."""
+        name = tool.name if isinstance(tool, Tool) else tool
+        await self._engine.stop_switch.enable(Access.of_decider(by), name, tenant)
+
     async def cancel(self, run_id: str, principal: Principal | None = None) -> Run[OutputT]:
         """End a run for good, and undo its unfinished action.
 
@@ -258,11 +297,18 @@ class Agent(Generic[OutputT]):
         is_ours = loaded.run.opened.agent == self.name
         return await self.resume(run_id) if is_ours and due(loaded.run) == 0 else self._view(loaded)
 
-    async def erase(self, principal: Principal) -> int:
-        """Remove all that a person typed and was told from the store. Gives their count of runs."""
-        if validate_principal(principal) is None:
-            raise UsageError("erase needs the Principal whose words are to be removed.")
-        return await self._engine.erase(principal)
+    async def erase(
+        self,
+        principal: Principal | None = None,
+        *,
+        label: tuple[str, str] | None = None,
+        tenant: str | None = None,
+    ) -> int:
+        """Remove all that a person typed and was told from the store. Gives the count of runs.
+
+        With `label` in place of a person, it erases the runs of `tenant` that have it.
+        """
+        return await self._engine.erase(validate_principal(principal), _label(label), tenant)
 
     # Reading
 
@@ -278,6 +324,7 @@ class Agent(Generic[OutputT]):
         since: datetime | timedelta | None = None,
         limit: int | None = None,
         before: "Run[Any] | str | datetime | None" = None,
+        label: tuple[str, str] | None = None,
     ) -> list[Run[OutputT]]:
         """This agent's runs, newest first. A `timedelta` is an age.
 
@@ -289,6 +336,7 @@ class Agent(Generic[OutputT]):
             raise UsageError("limit must be a whole number from 1.")
         access = _access_of(principal).within(self.name)
         filters: dict[str, Any] = {"status": status, "limit": limit, "since": _moment(since)}
+        filters["label"] = _label(label)
         if isinstance(before, Run | str):
             filters["before"] = before.id if isinstance(before, Run) else before
         else:
@@ -299,6 +347,46 @@ class Agent(Generic[OutputT]):
             return list(load_each(transaction, [row["id"] for row in rows]))
 
         return [self._view(each) for each in await self._engine.read(read)]
+
+    async def audit(
+        self,
+        *,
+        run: str | None = None,
+        tool: str | None = None,
+        principal: Principal | str | None = None,
+        tenant: str | None = None,
+        status: CallStatus | None = None,
+        approver: str | None = None,
+        effect: Effect | None = None,
+        label: tuple[str, str] | None = None,
+        since: datetime | timedelta | None = None,
+        until: datetime | timedelta | None = None,
+        month: str | None = None,
+        timezone: str | None = None,
+        happened: bool = False,
+    ) -> AsyncGenerator[Call, None]:
+        """Every call of this agent, oldest first and masked, read a page at a time.
+
+        Args:
+            approver: A person who approved it, or the scope that had to.
+            since: A call that ran is dated by when it started, and any other by its request.
+            month: Such as "2026-01", in `timezone`, such as "Asia/Shanghai". By default in UTC.
+            happened: Only one record for each write that took effect and still stands.
+        """
+        if isinstance(principal, Principal):
+            tenant, principal = principal.tenant or NO_TENANT, principal.id
+        access = Access.of_whole_store(agent=self.name, tenant=tenant, owner=principal)
+        filters = Filters(run=run, tool=tool, status=status, approver=approver, effect=effect)
+        filters = replace(filters, since=_moment(since), until=_moment(until))
+        filters = replace(filters, label=_label(label), happened=happened)
+        filters, after = audit.checked(filters, month, timezone), ""
+        while True:
+            page = await self._engine.read(audit.page, access, filters, after, audit.RUNS_AT_ONCE)
+            for record in page.items:
+                yield call_from(record)
+            if page.next is None:
+                return
+            after = page.next
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, tools={list(self._engine.config.tools)})"
@@ -357,8 +445,12 @@ class Sync(Generic[OutputT]):
         self.complete = make_blocking(agent.complete)
         self.release = make_blocking(agent.release)
         self.undo = make_blocking(agent.undo)
+        self.reopen = make_blocking(agent.reopen)
+        self.disable = make_blocking(agent.disable)
+        self.enable = make_blocking(agent.enable)
         self.cancel = make_blocking(agent.cancel)
         self.erase = make_blocking(agent.erase)
+        self.audit = make_iterator(agent.audit)
         self.get = make_blocking(agent.get)
         self.runs = make_blocking(agent.runs)
 
@@ -375,6 +467,14 @@ def move_to_store(agent: Agent[Any], location: Location) -> None:
 
 def _access_of(principal: Principal | None) -> Access:
     return Access.of_owner(validate_principal(principal))
+
+
+def _label(given: Any) -> tuple[str, str] | None:
+    if given is None:
+        return None
+    if not (isinstance(given, tuple | list) and len(given) == 2):
+        raise UsageError('label is a name and a value, such as ("customer", "ana").')
+    return next(iter(validate_labels({given[0]: given[1]}).items()))
 
 
 def _moment(given: datetime | timedelta | None) -> float | None:

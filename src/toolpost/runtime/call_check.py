@@ -14,9 +14,10 @@ from pydantic_core import to_jsonable_python
 
 from toolpost.basics import money
 from toolpost.basics.errors import ToolError, UsageError
-from toolpost.basics.json_text import Json, digest, loads, loads_strict, to_text
+from toolpost.basics.json_text import Json, digest, is_json, loads, loads_strict, to_text
 from toolpost.basics.messages import Message
 from toolpost.basics.redact import printable
+from toolpost.basics.text import cut_to_bytes
 from toolpost.machine import events as ev
 from toolpost.machine.access import validate_name
 from toolpost.machine.calls.admission import Claims, Facts, HookFailure, Moment, screen, verdict
@@ -29,6 +30,7 @@ from toolpost.runtime.interrupts import WaitEndedError
 from toolpost.tools.context import Hook
 from toolpost.tools.execution import call_hook, sole_cause
 from toolpost.tools.quota import Quota
+from toolpost.tools.results.render import render
 from toolpost.tools.schema.arguments import Arguments, OutgrownError, check_schema, parse_arguments
 from toolpost.tools.schema.canonical_values import canonical
 from toolpost.tools.schema.validation import InvalidError
@@ -72,7 +74,8 @@ class CallCheck:
         self._give_up = time.time() + seconds
         try:
             if not await self._is_allowed():
-                self.facts = replace(self.facts, allowed=False)
+                hook = _named("check", self.tool.policy.check)
+                self.facts = replace(self.facts, allowed=False, refused_by=hook)
             elif not self.call.attempts:
                 self.facts = await self._with_policy(self.facts, imported)
         except _HookFailedError as error:
@@ -102,6 +105,7 @@ class CallCheck:
             definition=tool.definition,
             has_receipt=tool.policy.transaction is not None,
             is_action=bool(tool.policy.steps),
+            names=tool.names,
         )
         try:
             self.arguments = arguments_of(tool, self.call, self._state.limits.argument_depth)
@@ -130,13 +134,16 @@ class CallCheck:
     def _values(self, action: Action | None) -> ev.Values:
         call, arguments = self.call, self.arguments
         journaled = call.values or ev.Values()
-        shown = to_text(self._dependencies.mask.deep(arguments.shown))
+        masked = self._dependencies.mask.deep(arguments.shown)
+        kept = {name: masked[name] for name in masked if name in self.tool.policy.keep}
+        shown = to_text(masked)
         return ev.Values(
             arguments=None if shown == to_text(loads(call.given)) else shown,
             source=journaled.source or arguments.with_defaults(),
             bound=journaled.bound
             if self.tool.bind
             else self._as_bound(self.tool.signature.constants),
+            kept=to_text(self._loaded.masker.deep(kept)) if kept else None,
             fingerprints=action.fingerprints(action.names[:1]) if action else (),
         )
 
@@ -165,6 +172,9 @@ class CallCheck:
                 approvals=await self._approvals(),
                 summary=await self._summary(),
                 editable=tuple(sorted(policy.editable)),
+                preview=await self._preview(),
+                seconds=policy.approval_seconds,
+                escalation=policy.escalation,
             ),
             imported=await self._result_in(imported, facts.action),
         )
@@ -228,6 +238,20 @@ class CallCheck:
         text = self._dependencies.masked(summary or "")
         return text if len(text) <= _LONGEST_SUMMARY else f"{text[:_LONGEST_SUMMARY]}…"
 
+    async def _preview(self) -> str | None:
+        """Masked and capped as a result is. One that was cut ends in a digest of all of it."""
+        policy, mask = self.tool.policy, self._dependencies.mask
+        if (value := await self._value_of("preview", policy.preview)) is None:
+            return None
+        try:
+            whole, _ = render(value, mask=mask, reveal=policy.reveal)
+        except (ValueError, TypeError, RecursionError):
+            raise self._unusable("preview", value, "it must be a JSON-like value") from None
+        shown = cut_to_bytes(whole, self._state.limits.result_bytes)
+        if shown != whole:
+            return to_text(f"{shown} ({digest(whole)[:8]})")
+        return to_text(whole) if isinstance(value, str) or not is_json(whole) else whole
+
     async def _value_of(self, name: str, option: Any) -> Any:
         return await self._ask(name, option) if callable(option) else option
 
@@ -246,15 +270,19 @@ class CallCheck:
                 raise
             note = f"gave no answer in {timeout:g} seconds"
             logger.error("The %s hook of %s %s (%s)", name, self.tool.name, note, self.call.id)
-            raise _HookFailedError(f"{name} hook", note) from None
+            raise _HookFailedError(_named(name, hook), note) from None
         except Exception as raised:
             error = sole_cause(raised)
             if isinstance(error, ToolError):
-                raise _HookFailedError(
-                    name, message=self._dependencies.masked(str(error))
-                ) from None
+                note, words = (
+                    self._dependencies.note_of(error),
+                    self._dependencies.masked(str(error)),
+                )
+                raise _HookFailedError(_named(name, hook), note, words) from None
+            if self._dependencies.config.raises_hook_errors:
+                raise
             self._log(f"The {name} hook of {self.tool.name} raised", error)
-            raise _HookFailedError(f"{name} hook", _raised(error)) from None
+            raise _HookFailedError(_named(name, hook), _raised(error)) from None
 
     def _by_value(self, name: str, answer: Any) -> Any:
         try:
@@ -318,6 +346,11 @@ def draw_on(quota: Quota, subject: str, amount: Decimal = ev.ZERO) -> ev.QuotaCh
 
 def label_of(text: str) -> str:
     return printable(text[:_LONGEST_LABEL]) or '""'
+
+
+def _named(option: str, hook: object) -> str:
+    name = getattr(hook, "__name__", "<lambda>")
+    return f"{option} hook" if name == "<lambda>" else f"{option} hook {name}"
 
 
 def _raised(error: BaseException) -> str:

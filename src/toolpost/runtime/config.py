@@ -40,6 +40,7 @@ class AgentConfig:
     budgets: Sequence[Quota]
     after_failure: Literal["continue", "skip"]
     notify: Sequence[Receiver | Webhook]
+    raises_hook_errors: bool = False  # in a sandbox
     loaded: float = field(default_factory=lambda: time.time())  # by this machine's clock
     _maskers: dict[frozenset[str], Masker] = field(default_factory=dict)  # the latest alone
     _toolsets: dict[object, Toolset] = field(default_factory=dict)

@@ -3,21 +3,24 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from toolpost.basics.errors import UsageError
+from toolpost.basics.errors import NotFoundError, UsageError
 from toolpost.basics.json_text import fix_surrogates
 from toolpost.basics.redact import Masker
 from toolpost.journal.claims import repeats
 from toolpost.journal.database.base import Database, Transaction
 from toolpost.journal.runs import leases
 from toolpost.journal.runs.append import EventBuffer, append
-from toolpost.journal.runs.read import find_call, find_run
+from toolpost.journal.runs.read import find_call, find_run, load_state
 from toolpost.machine import events as ev
 from toolpost.machine import resume
 from toolpost.machine.access import Access, Principal
 from toolpost.machine.calls import commands
 from toolpost.machine.calls.admission import Moment
+from toolpost.machine.calls.outcomes import escalations
 from toolpost.machine.calls.transitions import CallState, run_of
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.limits import Limits
@@ -59,17 +62,19 @@ class Decisions:
         call_id: str,
         arguments: Mapping[str, Any] | None = None,
         version: int | None = None,
+        reason: str | None = None,
     ) -> LoadedRun:
+        words = self._reason(reason)
         loaded, seen = await self._find(access, call_id)
         if await self.review(loaded, seen):
             shown, (loaded, seen) = seen, await self._find(access, call_id)
             commands.check_unchanged_by_review(loaded.run, shown, seen, access)
         if arguments is not None and (edited := self._with_changes(loaded, seen, arguments)):
             commands.check_version(seen, version)
-            return await self._edit(access, loaded, seen, *edited)
+            return await self._edit(access, loaded, seen, *edited, reason=words)
 
         def approve(transaction: Transaction, state: RunState, call: CallState) -> list[ev.Event]:
-            approval = commands.approve(state, call, access, transaction.now())
+            approval = commands.approve(state, call, access, transaction.now(), words)
             if approval:
                 commands.check_version(call, seen.version if version is None else version)
             return approval
@@ -93,6 +98,7 @@ class Decisions:
         self, access: Access, call_id: str, reason: str | None = None, version: int | None = None
     ) -> LoadedRun:
         words = self._reason(reason)
+        await self._find(access, call_id)
 
         def deny(transaction: Transaction, state: RunState, call: CallState) -> list[ev.Event]:
             denial = commands.deny(state, call, access, words, transaction.now())
@@ -177,7 +183,7 @@ class Decisions:
         by = access.person.id if access.person else None
         return await self._amend(access, run_id, lambda state: commands.cancel(state, by))
 
-    async def reopen(
+    async def reopen_run(
         self,
         access: Access,
         run_id: str,
@@ -200,6 +206,13 @@ class Decisions:
             self._changed()
         return has_changed
 
+    async def escalate_if_due(self, call_id: str) -> None:
+        """With no server or worker, nobody else would notice that a call is overdue."""
+        run_id, now = run_of(call_id), self._database.now()
+        with suppress(NotFoundError):
+            if escalations(await self._database.read(lambda t: load_state(t, run_id)), now):
+                await self._amend(Access.of_whole_store(), run_id, partial(escalations, now=now))
+
     # Edits
 
     def _with_changes(
@@ -217,6 +230,7 @@ class Decisions:
         text: str,
         names: list[str],
         is_trial: bool = False,
+        reason: str = "",
     ) -> LoadedRun:
         """The new values go the whole way, and the editor's approval is the first of them."""
         from toolpost.runtime.deploy_review import loaded_at
@@ -240,7 +254,13 @@ class Decisions:
             commands.check_version(call, shown.version)
             moment = Moment(transaction.now(), deployed=deployed)
             _store_edit(
-                transaction, EventBuffer(loaded), check.of(loaded, call), access, text, moment
+                transaction,
+                EventBuffer(loaded),
+                check.of(loaded, call),
+                access,
+                text,
+                moment,
+                reason,
             )
             if is_trial:
                 raise _TrialOverError(loaded)
@@ -252,6 +272,7 @@ class Decisions:
 
     async def _find(self, access: Access, call_id: str) -> tuple[LoadedRun, CallState]:
         _check_call_id(call_id)
+        await self.escalate_if_due(call_id)
         return await self._database.read(lambda t: find_call(t, access, call_id))
 
     async def _decide(self, access: Access, call_id: str, command: Command, what: str) -> LoadedRun:
@@ -271,6 +292,7 @@ class Decisions:
         def amend(transaction: Transaction) -> LoadedRun:
             leases.lock(transaction, run_id)
             loaded = find_run(transaction, access, run_id)
+            commands.check_may_steer(loaded.run, access)
             return append(transaction, loaded, change)
 
         loaded = await self._database.write(amend)
@@ -288,9 +310,7 @@ class Decisions:
         return self._config.masker() if self._config else Masker()
 
     def _reason(self, reason: str | None) -> str:
-        if not isinstance(reason, str | None) or len(reason or "") > MAX_REASON_LENGTH:
-            raise UsageError(f"A reason is text of at most {MAX_REASON_LENGTH} characters.")
-        return self._mask()(fix_surrogates(reason or ""))
+        return validate_reason(reason, self._config)
 
     def _result(
         self, loaded: LoadedRun, call: CallState, value: Any, is_tools_own: bool = False
@@ -316,6 +336,13 @@ class Decisions:
             raise UsageError("result must be text, a JSON-like value or a model.") from None
 
 
+def validate_reason(reason: str | None, config: "AgentConfig | None") -> str:
+    if not isinstance(reason, str | None) or len(reason or "") > MAX_REASON_LENGTH:
+        raise UsageError(f"A reason is text of at most {MAX_REASON_LENGTH} characters.")
+    mask = config.masker() if config else Masker()
+    return mask(fix_surrogates(reason or "").replace("\0", "\ufffd"))
+
+
 def _check_call_id(call_id: object) -> None:
     if not isinstance(call_id, str):
         raise UsageError("Pass the call's id, such as run.pending[0].id.")
@@ -328,10 +355,11 @@ def _store_edit(
     access: Access,
     text: str,
     moment: Moment,
+    reason: str,
 ) -> None:
     call, now = check.call, moment.now
     buffer.record(commands.edit(call, access, text), now)
     found = repeats.read_claims(transaction, buffer.loaded, call, check.facts, now)
     buffer.record(commands.after_edit(call, check.verdict(found, moment)), now)
-    buffer.record(commands.editors_approval(buffer.state, call, access, now), now)
+    buffer.record(commands.editors_approval(buffer.state, call, access, now, reason), now)
     buffer.flush(transaction)

@@ -17,12 +17,13 @@ from toolpost.journal.claims import tool_history
 from toolpost.journal.database.base import Transaction
 from toolpost.journal.reports import listings
 from toolpost.journal.runs import leases
-from toolpost.journal.runs.append import LeaseLostError
+from toolpost.journal.runs.append import LeaseLostError, append
 from toolpost.journal.runs.create import FIRST_EPOCH, NewRun, create_run
-from toolpost.journal.runs.read import find_run
+from toolpost.journal.runs.read import find_call, find_run
 from toolpost.journal.store import Store
 from toolpost.machine import deploys, resume
 from toolpost.machine.access import Access, Principal
+from toolpost.machine.calls import commands
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.limits import Limits
 from toolpost.machine.state import RunState
@@ -32,6 +33,7 @@ from toolpost.runtime.dependencies import Dependencies
 from toolpost.runtime.deploy_review import loaded_at, review_call
 from toolpost.runtime.driver import drive
 from toolpost.runtime.interrupts import Waiter
+from toolpost.runtime.new_runs import CallOptions, new_call
 from toolpost.runtime.notifications.dispatcher import NoticeDispatcher
 from toolpost.runtime.run_context import RunContext, Watcher
 from toolpost.runtime.store_client import StoreClient
@@ -115,6 +117,32 @@ class Engine(StoreClient):
         await self.config.check_priced(limits)
         request, caller = _Resume(access, run_id, principal, limits), self._caller(deps, watcher)
         return await _in_own_task(caller, self._resume_and_review(request, caller))
+
+    async def reopen(self, access: Access, call_id: str, deps: Any = None) -> LoadedRun:
+        """Ask an expired call again, in its conversation. Asking twice gives the same new run."""
+        loaded, call = await self.read(find_call, access, call_id)
+        state = loaded.run
+        commands.check_can_reopen(state, call, access, self.database.now())
+        resume.check_deps(state, deps is not None)
+        if state.opened.agent != self.config.name:
+            raise UsageError(f"{call_id} belongs to the agent {state.opened.agent!r}.")
+        tool = self.config.tools_by_any_name.get(call.tool)
+        options = CallOptions(principal=state.principal, deps=deps, labels=state.opened.labels)
+        new = new_call(self.config, tool or call.tool, call.given, options)
+        place = {"conversation": state.opened.conversation, "name": state.opened.name}
+        new = replace(new, opened=structs.replace(new.opened, **place))
+
+        def reopen(transaction: Transaction) -> str:
+            leases.lock(transaction, state.id)
+            current, expired = find_call(transaction, access, call_id)
+            if expired.reopening:
+                return expired.reopening.run
+            commands.check_can_reopen(current.run, expired, access, transaction.now())
+            append(transaction, current, lambda _: commands.reopened(expired, access, new.id))
+            return self._create(new, False, None, transaction).run.id
+
+        run_id = await self.database.write(reopen)
+        return await self.resume(Access.of_whole_store(), run_id, deps=deps)
 
     async def keep_reviewing(self) -> None:
         """For a server or a worker: bring the calls that older processes asked about up to date."""
@@ -205,6 +233,7 @@ class Engine(StoreClient):
         leases.lock(transaction, request.run_id)
         loaded = find_run(transaction, request.access, request.run_id)
         state = loaded.run
+        commands.check_may_steer(state, request.access)
         if state.opened.agent != self.config.name:
             raise UnavailableError(
                 f"{state.id} belongs to the agent {state.opened.agent!r}, not {self.config.name!r}."

@@ -14,7 +14,7 @@ from toolpost.basics.redact import MASK, Masker
 from toolpost.journal.runs.create import NewRun
 from toolpost.journal.runs.ids import new_run_id
 from toolpost.machine import events as ev
-from toolpost.machine.access import ANONYMOUS, Principal, validate_name
+from toolpost.machine.access import ANONYMOUS, Principal, validate_labels, validate_name
 from toolpost.machine.limits import Limits
 from toolpost.machine.replies import find_flaw
 from toolpost.machine.toolset import Toolset
@@ -35,6 +35,7 @@ class CallOptions(TypedDict, total=False):
     principal: Principal | None
     key: str | None
     conversation: str | None
+    labels: Mapping[str, str] | None
     deps: Any
 
 
@@ -135,6 +136,7 @@ def _opening(
         currency=config.currency,
         conversation=id,
         name=None if name is None else validate_name(name, "A conversation's name"),
+        labels=validate_labels(options.get("labels") or {}),
         own_deps=options.get("deps") is not None,
         skips_after_failure=config.after_failure == "skip",
         notifies=bool(config.notify),

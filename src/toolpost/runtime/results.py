@@ -92,6 +92,11 @@ class Run(Generic[OutputT]):
         return self._state.opened.name
 
     @property
+    def labels(self) -> dict[str, str]:
+        """Those that it was started with."""
+        return dict(self._state.opened.labels)
+
+    @property
     def text(self) -> str:
         """The answer. Without one, this raises ConflictError, which says what to do next."""
         if self.status != "done":

@@ -6,14 +6,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
+from toolpost.basics.errors import UsageError
 from toolpost.journal import removal
 from toolpost.journal.database.base import Transaction
 from toolpost.journal.runs import leases
 from toolpost.journal.runs.read import earlier_turns
 from toolpost.journal.store import Store
-from toolpost.machine.access import Access, Principal
+from toolpost.machine.access import NO_TENANT, Access, Principal
 from toolpost.machine.state import RunState
 from toolpost.runtime.decisions import Decisions
+from toolpost.runtime.stop_switch import StopSwitch
 from toolpost.system.threads import workers
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ class StoreClient:
         self.database = store.database
         self.listeners: list[Callable[[], None]] = []  # told when this process has changed a run
         self.decisions = Decisions(store.database, config, self.changed)
+        self.stop_switch = StopSwitch(store.database, config, self.changed)
 
     def changed(self) -> None:
         for listener in self.listeners:
@@ -62,9 +65,19 @@ class StoreClient:
         """Raises StoreError, and soon, unless the store takes a write."""
         await workers.run(self.database.write_now, leases.probe, False, _HEALTH_SECONDS)
 
-    async def erase(self, principal: Principal) -> int:
-        """Gives the number of runs."""
-        batches = await self.database.write(lambda t: removal.begin_erasing(t, principal))
+    async def erase(
+        self,
+        principal: Principal | None,
+        label: tuple[str, str] | None = None,
+        tenant: str | None = None,
+    ) -> int:
+        """A person's runs, or those of one tenant that have a label. Gives their number."""
+        if (principal is None) == (label is None):
+            raise UsageError("erase needs either the principal or the label whose words must go.")
+        whose = Access.of_whole_store(tenant=tenant or NO_TENANT)
+        if principal:
+            whose = Access.of_owner(principal)
+        batches = await self.database.write(lambda t: removal.begin_erasing(t, whose, label))
         for run_ids in batches:
             began = time.monotonic()
             await self.database.write(partial(removal.erase, run_ids=run_ids))

@@ -1,9 +1,9 @@
 """Runs over HTTP, with an approval console."""
 
-from toolpost.machine.access import OPERATOR
+from toolpost.machine.access import AUDITOR, OPERATOR
 from toolpost.system.extras import needs
 
 with needs("server"):
     from toolpost.service.app import create_app
 
-__all__ = ["OPERATOR", "create_app"]
+__all__ = ["AUDITOR", "OPERATOR", "create_app"]

@@ -32,6 +32,7 @@ class NewRun(_Body):
         None, max_length=64, description="The run whose conversation this continues."
     )
     conversation: _Conversation = None
+    labels: dict[str, str] = {}
 
 
 class NewLimits(_Body):
@@ -53,12 +54,14 @@ class NewCall(_Body):
     tool: str = Field(min_length=1, max_length=256)
     arguments: dict[str, Any] = {}
     conversation: _Conversation = None
+    labels: dict[str, str] = {}
 
 
 class Approval(_Body):
     arguments: dict[str, Any] | None = Field(
         default=None, description="Changes to editable arguments."
     )
+    reason: _Reason = Field(default=None, description="For staff and the audit.")
     version: _Version = None
 
 
@@ -84,8 +87,37 @@ class Release(_Body):
     reason: _Reason = None
 
 
+class Enabling(_Body):
+    tool: str | None = Field(None, description="With none, everything but reads.")
+    tenant: str | None = Field(None, description="With none, the operator's own, or else all.")
+
+
+class Disabling(Enabling):
+    reason: _Reason = None
+
+
+class Switch(BaseModel):
+    tool: str | None
+    tenant: str | None
+    reason: str
+    disabled_by: str
+    disabled_at: str
+    enabled_by: str | None
+    enabled_at: str | None
+
+
+class SwitchList(BaseModel):
+    switches: list[Switch]
+
+
+class AuditPage(BaseModel):
+    calls: list[Call]
+    next: str | None = Field(description="Pass it as `after` for the next page.")
+
+
 class Erasure(_Body):
-    principal: str
+    principal: str | None = None
+    label: str | None = Field(None, description="NAME=VALUE, in place of a principal.")
     tenant: str | None = Field(None, description="The operator's own, if it is left out.")
 
 

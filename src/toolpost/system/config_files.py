@@ -67,6 +67,15 @@ class Document:
     def mistake(self, place: str, problem: str) -> UsageError:
         return UsageError(f"{self._path}, at {place}: {problem.rstrip('.')}.")
 
+    def path_to(self, text: str) -> str:
+        """A relative path starts at the file's folder."""
+        return str(Path(self._path).expanduser().absolute().parent / Path(text).expanduser())
+
+    def store(self) -> str | None:
+        location = self.section("store", str)
+        is_path = location and "://" not in location and location != ":memory:"
+        return self.path_to(location) if location and is_path else location
+
     def names(self, section: str) -> list[str]:
         tables = self._content.get(section, {})
         if not isinstance(tables, dict):
@@ -74,7 +83,7 @@ class Document:
         return list(tables)
 
     def section(self, section: str, kind: type[T]) -> T | None:
-        """A section that is itself one table."""
+        """A section that is itself one table, or a value at the top."""
         if section not in self._content:
             return None
         return self._converted(section, self._content[section], kind)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from toolpost.basics.errors import UsageError
 from toolpost.basics.json_text import Json
 from toolpost.basics.money import Amount, amount
-from toolpost.machine.access import names
+from toolpost.machine.access import names, validate_name
 from toolpost.tools.context import Hook
 from toolpost.tools.quota import Quota, is_hook, validate_quotas
 
@@ -43,8 +44,12 @@ class ToolOptions(TypedDict, total=False):
     cost: Amount
     parallel: bool
     sensitive: Iterable[str]
+    keep: Iterable[str]
     reveal: Iterable[str]
     transaction: Any
+    preview: Hook | None
+    expires: timedelta | None
+    escalate: tuple[timedelta, str] | None
     undo: Hook | None
     steps: Iterable["Tool"]
 
@@ -70,8 +75,12 @@ class Policy:
     cost: Decimal
     parallel: bool
     sensitive: frozenset[str]
+    keep: frozenset[str]
     reveal: frozenset[str]
     transaction: Any  # a database, a hook that gives one, or None
+    preview: Hook | None
+    approval_seconds: float | None
+    escalation: tuple[float, str] | None
     undo: Hook | None
     steps: tuple["Tool", ...]
 
@@ -119,8 +128,12 @@ def policy_from(options: ToolOptions, schema: Json, aliases: Mapping[str, str | 
         cost=amount(given.get("cost") or 0, "cost"),
         parallel=bool(given.get("parallel")),
         sensitive=sensitive | {name for name, alias in aliases.items() if alias in sensitive},
+        keep=_argument_names(given, "keep", schema, aliases),
         reveal=names(given.get("reveal") or (), "reveal"),
         transaction=given.get("transaction"),
+        preview=given.get("preview"),
+        approval_seconds=_seconds(given["expires"], "expires") if "expires" in given else None,
+        escalation=_escalation(given["escalate"]) if "escalate" in given else None,
         undo=given.get("undo"),
         steps=_steps(given.get("steps", ())),
     )
@@ -135,7 +148,7 @@ def _check_kinds(given: dict[str, Any]) -> None:
         raise UsageError('say what it does with effect="read", "idempotent" or "write"')
     if not all(is_hook(given[name]) for name in given.keys() & {"check", "key", "reconcile"}):
         raise UsageError("check, key and reconcile must be functions of one Context")
-    for name in given.keys() & {"summary", "undo"}:
+    for name in given.keys() & {"summary", "preview", "undo"}:
         if not is_hook(given[name]):
             raise UsageError(f"{name} must be a function of one Context")
     confirm = given.get("confirm", True)
@@ -164,6 +177,10 @@ def _check_combinations(policy: Policy, given: dict[str, Any]) -> None:
         raise UsageError("key and reconcile are for tools with side effects")
     if policy.transaction is not None and (policy.effect == "read" or policy.reconcile):
         raise UsageError("transaction is for tools with side effects, and replaces reconcile")
+    if policy.escalation and policy.escalation[0] >= (policy.approval_seconds or float("inf")):
+        raise UsageError("it would expire before it escalates")
+    if both := policy.keep & policy.sensitive:
+        raise UsageError(f"{min(both)} is sensitive, so keep cannot name it")
     if policy.undo and policy.effect == "read":
         raise UsageError("undo is for tools with side effects")
     has_own_effect = policy.undo or policy.reconcile or policy.transaction is not None
@@ -171,6 +188,18 @@ def _check_combinations(policy: Policy, given: dict[str, Any]) -> None:
         raise UsageError('steps needs effect="write". Give undo, reconcile and transaction to them')
     if policy.parallel and policy.effect != "read":
         raise UsageError("only a read can be parallel")
+
+
+def _seconds(given: Any, option: str) -> float:
+    if not (isinstance(given, timedelta) and given > timedelta(0)):
+        raise UsageError(f"{option} takes a timedelta above 0")
+    return given.total_seconds()
+
+
+def _escalation(given: Any) -> tuple[float, str]:
+    if not (isinstance(given, tuple | list) and len(given) == 2):
+        raise UsageError('escalate is a time and a scope, as in (timedelta(hours=4), "managers")')
+    return _seconds(given[0], "escalate"), validate_name(given[1], "The scope of escalate")
 
 
 def _steps(given: Any) -> tuple["Tool", ...]:

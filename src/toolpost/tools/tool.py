@@ -155,6 +155,10 @@ def tool(
         approver (str | Hook): Only a principal with this scope, who did not ask, may decide.
         approvals (int | Hook): How many different people must approve. By default 1.
         summary (Hook): Gives a sentence for the approver to read.
+        preview (Hook): Gives a JSON value that says what the call would change. It is taken again
+            before the call runs, and if it differs the approver is asked again.
+        expires (timedelta): Its own time for an approval, in place of `Limits.approval_seconds`.
+        escalate (tuple[timedelta, str]): After that time, that scope may decide too.
         editable (set[str]): The arguments that an approver may change.
         quotas (list[Quota]): Caps on how much may be done.
         key (Hook): Gives a JSON-like business key, or None. The tool runs once for each key in a
@@ -171,6 +175,7 @@ def tool(
         cost (Decimal): Charged for each attempt, in the currency of the agent's first model.
         parallel (bool): For reads. Neighbouring calls that all have it run together.
         sensitive (set[str]): The arguments to mask in reports.
+        keep (set[str]): The arguments that stay in the audit after `erase` and `purge`.
         reveal (set[str]): Result fields that the model needs, though they look like credentials.
     """
     # Postponed annotations may name classes that are local to the caller.

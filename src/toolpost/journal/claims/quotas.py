@@ -34,13 +34,13 @@ _LOCK_TOTAL = """
 """
 
 
-def total_id(state: RunState, kind: Kind, draw: ev.QuotaCharge) -> str:
-    return digest(kind, state.opened.tenant, draw.name, draw.subject)
+def total_id(state: RunState | None, kind: Kind, draw: ev.QuotaCharge) -> str:
+    return digest(kind, state and state.opened.tenant, draw.name, draw.subject)
 
 
 def uses(
     transaction: Transaction,
-    state: RunState,
+    state: RunState | None,
     kind: Kind,
     draws: Sequence[ev.QuotaCharge],
     now: float,
@@ -76,6 +76,11 @@ def update(
         usage = (f"{state.id} {state.head}", state.updated, spent)
         for budget in _in_locking_order(state.budgets):
             _take(transaction, state, "budget", budget, usage)
+
+
+def spend(transaction: Transaction, budget: ev.QuotaCharge, source: str, amount: Decimal) -> None:
+    """For spending that belongs to no run."""
+    _take(transaction, None, "budget", budget, (source, transaction.now(), amount))
 
 
 def report(transaction: Transaction, access: Access, name: str | None) -> list[Json]:
@@ -129,10 +134,14 @@ def _start_of(window: float | None, now: float) -> float:
     return 0.0 if window is None else max(0.0, now - window)
 
 
-def _lock(transaction: Transaction, state: RunState, kind: Kind, draw: ev.QuotaCharge) -> Row:
-    tenant = state.opened.tenant or NO_TENANT
+def _lock(
+    transaction: Transaction, state: RunState | None, kind: Kind, draw: ev.QuotaCharge
+) -> Row:
+    tenant = (state and state.opened.tenant) or NO_TENANT
     naming = (total_id(state, kind, draw), kind, tenant, draw.name, draw.label or draw.subject)
-    labelled_by = state.id if draw.label else None  # so that the label goes when that run does
+    labelled_by = (
+        state.id if state and draw.label else None
+    )  # so that the label goes when that run does
     (total,) = transaction.rows(_LOCK_TOTAL, (*naming, labelled_by, str(draw.limit), draw.window))
     return total
 
@@ -184,7 +193,7 @@ def _oldest_first(transaction: Transaction, id: str, since: float) -> Iterator[R
 
 def _take(
     transaction: Transaction,
-    state: RunState,
+    state: RunState | None,
     kind: Kind,
     draw: ev.QuotaCharge,
     usage: tuple[str, float, Decimal],

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from toolpost.basics.errors import NotFoundError
 from toolpost.basics.json_text import to_text
-from toolpost.journal.claims import keys, quotas, tool_history
+from toolpost.journal.claims import keys, quotas, switches, tool_history
 from toolpost.journal.database.base import Row, Transaction, marks
 from toolpost.journal.runs import leases
 from toolpost.journal.runs.read import DamagedError, load_each, load_run
@@ -56,6 +56,7 @@ def read_claims(
 ) -> Claims:
     state = loaded.run
     found = Claims(
+        switches=switches.off(transaction),
         uses=quotas.uses(transaction, state, "quota", facts.draws, now),
         has_later_turn=call.has_effect
         and state.was_reopened

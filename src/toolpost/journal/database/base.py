@@ -35,6 +35,10 @@ class Transaction(ABC):
     def serialise(self, name: str) -> None:
         """Wait for other transactions that gave the same name."""
 
+    def exclude_other_writers(self) -> None:
+        """Wait for those under way, and keep out new ones. SQLite has only one at a time."""
+        return
+
     @abstractmethod
     def enqueue(self, agent: str, run_id: str, due: float | None) -> None:
         """Have a worker advance the locked run at that time, in place of any time set before."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from toolpost.basics.json_text import fix_surrogates
+from toolpost.basics.json_text import digest, fix_surrogates
 from toolpost.journal.database.base import marks
 from toolpost.machine.access import Access
 
@@ -20,6 +20,11 @@ class Conditions:
     def add(self, condition: str, *values: Any) -> None:
         self._parts.append(condition)
         self.values += map(_storable, values)
+
+    def add_label(self, column: str, label: tuple[str, str] | None) -> None:
+        if label is not None:
+            labelled = "SELECT run_id FROM toolpost_labels WHERE label = ?"
+            self.add(f"{column} IN ({labelled})", digest(*map(fix_surrogates, label)))
 
     def __str__(self) -> str:
         return " AND ".join(self._parts) or "TRUE"
@@ -43,7 +48,8 @@ def of_calls(access: Access, filters: Mapping[str, Any]) -> Conditions:
         return of_runs(access, filters)
     where = _of_tenant(access, filters)
     scopes = sorted(access.approves)
-    where.add(f"(principal = ? OR approver IN ({marks(scopes)}))", access.owner, *scopes)
+    decides = f"approver IN ({marks(scopes)}) OR other_approver IN ({marks(scopes)})"
+    where.add(f"(principal = ? OR {decides})", access.owner, *scopes, *scopes)
     return where
 
 

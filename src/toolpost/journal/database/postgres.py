@@ -29,6 +29,7 @@ ANSWER_SECONDS = 15.0  # for each statement, after which its connection counts a
 _CONNECT_SECONDS = 5
 _MOST_IDLE = 12
 _TRIES = 4
+_WRITERS = "hashtext('toolpost writers'), 0"  # the lock that every write shares
 
 # What a standby, or a primary that was made read-only, answers to a write.
 _READ_ONLY = (psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.FeatureNotSupported)
@@ -87,7 +88,7 @@ def _begin(idle_seconds: float) -> str:
         BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
         SELECT set_config('idle_in_transaction_session_timeout', '{idle_seconds * 1000:.0f}', true),
             set_config('lock_timeout', '{leases.LEASE_SECONDS * 800:.0f}', true),
-            set_config('statement_timeout', '0', true),
+            set_config('statement_timeout', '0', true), pg_advisory_xact_lock_shared({_WRITERS}),
             set_config('extra_float_digits', '1', true),
             set_config('synchronous_commit', CASE current_setting('synchronous_commit')
                 WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true)
@@ -148,6 +149,9 @@ class _Transaction(Transaction):
 
     def serialise(self, name: str) -> None:
         self.execute("SELECT pg_advisory_xact_lock(hashtext('toolpost'), hashtext(?))", (name,))
+
+    def exclude_other_writers(self) -> None:
+        self.execute(f"SELECT pg_advisory_xact_lock({_WRITERS})")
 
     def enqueue(self, agent: str, run_id: str, due: float | None) -> None:
         self.execute(_DEQUEUE, (run_id,))

@@ -28,10 +28,14 @@ class _Connection(Transaction):
     """One connection, opened on first use. Whoever uses or closes it holds `lock`."""
 
     def __init__(self, path: str) -> None:
+        self.skew = 0.0  # only a sandbox's clock is not the machine's
         self.lock = threading.Lock()
         self._path = path
         self._open: sqlite3.Connection | None = None
         self._durable: bool | None = None
+
+    def now(self) -> float:
+        return time.time() + self.skew
 
     @property
     def is_open(self) -> bool:
@@ -45,7 +49,7 @@ class _Connection(Transaction):
             )
             raw.row_factory = sqlite3.Row
             raw.text_factory = _text  # the default's error would quote a damaged row
-            raw.create_function("clock", 0, lambda: time.time())
+            raw.create_function("clock", 0, self.now)
             self._open, self._durable = raw, None
         return self._open
 
@@ -153,6 +157,11 @@ class Sqlite(Database):
             finally:
                 self._writer.lock.release()
         return await super().write(work, durable)
+
+    def move_clock(self, seconds: float) -> None:
+        self.skew += seconds
+        for connection in (self._writer, *self._read_connections):
+            connection.skew = self.skew
 
     def scrub(self) -> None:
         """Deleted rows linger in free pages and in the write-ahead log, so both are rewritten."""

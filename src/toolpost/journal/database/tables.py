@@ -174,9 +174,14 @@ _FORMAT_3 = """
     -- Of its request for approval: when that lapses, and when its asker had loaded its agent.
     ALTER TABLE toolpost_calls ADD COLUMN expires {TIME};
     ALTER TABLE toolpost_calls ADD COLUMN deployed {TIME} NOT NULL DEFAULT 0;
+    -- A second scope that reaches the call: the one that it was escalated to, or first put to.
+    ALTER TABLE toolpost_calls ADD COLUMN other_approver TEXT;
+    ALTER TABLE toolpost_calls ADD COLUMN is_reopened INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX toolpost_calls_held ON toolpost_calls (status, at, id)
+        WHERE status IN ('approved', 'expired');
     DROP INDEX toolpost_calls_queue;
-    CREATE INDEX toolpost_calls_queue
-        ON toolpost_calls (status, at, id, agent, tenant, principal, approver, tool, expires)
+    CREATE INDEX toolpost_calls_queue ON toolpost_calls
+        (status, at, id, agent, tenant, principal, approver, tool, expires, other_approver)
         WHERE status IN ('waiting', 'deferred', 'in_doubt');
 
     -- Two calls of a conversation that share a fingerprint ask for the same action.
@@ -214,6 +219,33 @@ _FORMAT_3 = """
     ALTER TABLE toolpost_totals ADD COLUMN labelled_by {ID};
     CREATE INDEX toolpost_totals_label ON toolpost_totals (labelled_by)
         WHERE labelled_by IS NOT NULL;
+
+    -- Each time that something was switched off. NULL stands for every agent, tenant or write.
+    CREATE TABLE toolpost_switches (
+        id {ID} PRIMARY KEY, agent TEXT, tenant TEXT, tool TEXT, off_by TEXT NOT NULL,
+        reason TEXT NOT NULL, off_at {TIME} NOT NULL, on_by TEXT, on_at {TIME}
+    );
+    CREATE INDEX toolpost_switches_off ON toolpost_switches (off_at) WHERE on_at IS NULL;
+
+    CREATE TABLE toolpost_labels (
+        label {ID} NOT NULL, run_id {ID} NOT NULL, PRIMARY KEY (label, run_id)
+    ) {CLUSTERED};
+    CREATE INDEX toolpost_labels_run ON toolpost_labels (run_id);
+
+    -- The audit's records of purged calls whose tools have keep=, with no other words.
+    CREATE TABLE toolpost_kept (
+        run_id {ID} NOT NULL, id {ID} NOT NULL, agent TEXT NOT NULL, tenant TEXT NOT NULL,
+        principal TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run_id, id)
+    ) {CLUSTERED};
+    ALTER TABLE toolpost_calls ADD COLUMN is_kept INTEGER NOT NULL DEFAULT 0;
+
+    -- What a gateway's keys used. It holds no content.
+    CREATE TABLE toolpost_gateway_requests (
+        batch {ID} NOT NULL, number INTEGER NOT NULL, key TEXT NOT NULL, model TEXT NOT NULL,
+        at {TIME} NOT NULL, input_tokens BIGINT, output_tokens BIGINT,
+        cache_read_tokens BIGINT NOT NULL, cost TEXT, currency TEXT NOT NULL,
+        PRIMARY KEY (batch, number)
+    ) {CLUSTERED};
 
     -- One row: where the store lives, and when it last found itself elsewhere.
     CREATE TABLE toolpost_origin (

@@ -36,10 +36,12 @@ def runs(
     before: str | None = None,
     until: float | None = None,
     limit: int | None = None,
+    label: tuple[str, str] | None = None,
 ) -> list[Json]:
     """Newest first, since ids sort by time. `before` is a run's id."""
     filters = {"status = ?": status, "principal = ?": principal, "id < ?": before}
     where = conditions.of_runs(access, filters | {"created >= ?": since, "created < ?": until})
+    where.add_label("id", label)
     sql = f"""
         SELECT id, agent, principal, status, title, created, updated, tenant FROM toolpost_runs
         WHERE {where} ORDER BY id DESC LIMIT ?
@@ -76,6 +78,17 @@ def pending_ids(
         where.add(f"(at, id) {'>' if after else '>='} ({place})", run_of(first), first)
     sql = f"SELECT id FROM toolpost_calls WHERE {where} ORDER BY at, id LIMIT ?"
     return transaction.column("id", sql, [*where.values, count])
+
+
+def longest_waits(transaction: Transaction, access: Access) -> dict[str, float]:
+    """For each approver scope, the seconds that its oldest call has waited. "" is no scope."""
+    where = conditions.of_runs(access, {})
+    sql = f"""
+        SELECT coalesce(approver, '') AS scope, clock() - min(at) AS age FROM toolpost_calls
+        WHERE status IN {PENDING} AND status = 'waiting' AND {HAS_NOT_EXPIRED} AND {where}
+        GROUP BY coalesce(approver, '')
+    """
+    return {row["scope"]: row["age"] for row in transaction.rows(sql, where.values)}
 
 
 def asked_before(transaction: Transaction, agent: str, deployed: float) -> list[str]:

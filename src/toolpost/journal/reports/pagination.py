@@ -18,6 +18,10 @@ class Filters:
     status: str | None = None
     since: float | None = None
     until: float | None = None
+    label: tuple[str, str] | None = None
+    approver: str | None = None  # a person who approved, or the scope that had to
+    effect: str | None = None
+    happened: bool = False  # only the writes that took effect, and still stand
 
 
 @dataclass(frozen=True)

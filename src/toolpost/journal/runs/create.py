@@ -194,6 +194,8 @@ def _insert(transaction: Transaction, loaded: LoadedRun, new: NewRun, held: bool
         "toolpost_events", [{"run_id": state.id, "seq": 1, "body": ev.encode(opened)}]
     )
     summary_rows.write_calls(transaction, state, state.batch)
+    labels = [{"label": digest(*pair), "run_id": state.id} for pair in opened.labels.items()]
+    transaction.insert("toolpost_labels", labels)
     if state.hidden:
         summary_rows.hide(transaction, loaded)
     if opened.name is not None:

@@ -135,7 +135,7 @@ def find_call(
         raise absent from None
     run = loaded.run
     call = run.calls.get(call_id)
-    if call is None or not access.sees_call(run.opened.agent, run.principal, call.approver):
+    if call is None or not access.sees_call(run.opened.agent, run.principal, call.seen_by):
         raise absent
     return loaded, call
 

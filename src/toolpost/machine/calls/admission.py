@@ -1,6 +1,6 @@
 """Whether a call may run. Each rule of the way is one function here, in the order that it applies.
 
-    allowlist → schema → scopes → check → repeat? → quotas → confirm
+    allowlist → schema → scopes → check → switched off? → repeat? → quotas → confirm
 
 The runtime gathers `Facts` from the tool and its hooks, and the journal reads `Claims` inside the
 transaction that stores the verdict, so nothing can change between the look and the start. A call
@@ -12,6 +12,7 @@ To learn why a call was held or refused, read the `rule` of its `Held` or `Refus
     schema, changed   _by_schema           repeat   _by_repeats, or _done_before if it was held
     check, hook       _by_hooks            quota    _by_quotas, or _hold_for if it was held
     confirm           _hold_for            restored, withdrawn   _warnings
+    disabled          switches.when_off
 """
 
 import dataclasses
@@ -23,7 +24,7 @@ from msgspec.structs import replace
 
 from toolpost.basics.text import cut_to_bytes
 from toolpost.machine import events as ev
-from toolpost.machine.calls import quotas
+from toolpost.machine.calls import quotas, switches
 from toolpost.machine.calls.actions import is_covered_by_action
 from toolpost.machine.calls.identity import (
     Action,
@@ -31,6 +32,7 @@ from toolpost.machine.calls.identity import (
     are_same_values,
     idempotency_key_from,
 )
+from toolpost.machine.calls.switches import Switch
 from toolpost.machine.calls.transitions import OPEN, UNDECIDED, CallState, CallStatus
 from toolpost.machine.state import RunState
 from toolpost.machine.toolset import Effect
@@ -65,8 +67,10 @@ class Facts:
     definition: str = ""  # a digest of the tool
     has_receipt: bool = False
     is_action: bool = False
+    names: Sequence[str] = ()  # all that the tool has had
     failure: HookFailure | None = None
     allowed: bool = True  # by `check`
+    refused_by: str = "check hook"  # with its function's name
     confirm: bool = False
     request: ev.ApprovalRequest = field(default_factory=ev.ApprovalRequest)
     draws: tuple[ev.QuotaCharge, ...] = ()
@@ -100,6 +104,7 @@ class Claims:
     handed_on: HandedOnKey | None = None
     uses: Mapping[str, quotas.Use] = field(default_factory=dict)
     has_later_turn: bool = False  # read only for a run that was reopened
+    switches: Sequence[Switch] = ()  # those that are off
     restored: float = 0  # when the store last found that it had been restored
 
 
@@ -138,10 +143,15 @@ def verdict(
     """The whole way. No events means: wait a moment, and ask again."""
     if refusal := screen(state, call, facts):
         return [refusal]
+    switch = switches.covering(claims.switches, state, call, facts.names)
+    if switch and not (call.edit and call.status == "queued"):  # an edit is only held again
+        return [switches.when_off(call, switch)]
     if call.attempts:  # another try of a call that already holds its claims
         return [ev.Started(call.id, moment.attempt or "")]
     claims = _without_fellow_steps(call, claims)
-    admitted = ev.Admitted(call.id, facts.values, facts.request.approver)
+    # Whoever decides an action also settles its steps and its undos.
+    approver = facts.request.approver or (call.parent.approver if call.parent else None)
+    admitted = ev.Admitted(call.id, facts.values, approver)
     if _has_twin_ahead(state, call, claims):  # it is judged again when that one has finished
         return [admitted]
     is_running_elsewhere = any(peer.status == "running" for peer in _rivals(call, claims))
@@ -181,7 +191,7 @@ def review(
         shown,
         values=facts.values,
         request=facts.request,
-        expires=moment.now + state.limits.approval_seconds,
+        expires=_expiry(state, facts, moment),
         definition=facts.definition,
         deployed=moment.deployed,
     )
@@ -265,11 +275,12 @@ def _by_hooks(state: RunState, call: CallState, facts: Facts) -> ev.Refused | No
     failure = facts.failure
     if failure and failure.message is not None:
         words = cut_to_bytes(f"Not run: {failure.message}", state.limits.result_bytes)
-        return ev.Refused(call.id, words, "check")
+        note = f"Its {failure.hook} refused it. {failure.note}".strip()
+        return ev.Refused(call.id, words, "check", note)
     if failure:
         return ev.Refused(call.id, _NOT_JUDGED, "hook", f"Its {failure.hook} {failure.note}.")
     if not facts.allowed:
-        return ev.Refused(call.id, _NOT_PERMITTED, "check")
+        return ev.Refused(call.id, _NOT_PERMITTED, "check", f"Its {facts.refused_by} gave False.")
     return None
 
 
@@ -402,12 +413,14 @@ def _hold_for(
         reasons.append(("confirm", ""))
     if not reasons:
         return None
+    if call.grants and call.grants[-1].hold.request.preview != facts.request.preview:
+        reasons.append(("confirm", "What it would change is no longer what was approved."))
     shown = earlier or next(iter(claims.similar), None)
     start = with_idempotency_key(ev.Started(call.id), facts.values.key, claims.handed_on)
     return ev.Held(
         call.id,
         facts.values,
-        expires=moment.now + state.limits.approval_seconds,
+        expires=_expiry(state, facts, moment),
         rule=reasons[0][0],
         request=facts.request,
         earlier=shown.id if shown else None,
@@ -419,6 +432,10 @@ def _hold_for(
         definition=facts.definition,
         deployed=moment.deployed,
     )
+
+
+def _expiry(state: RunState, facts: Facts, moment: Moment) -> float:
+    return moment.now + (facts.request.seconds or state.limits.approval_seconds)
 
 
 def _warnings(state: RunState, call: CallState, claims: Claims) -> dict[str, tuple[ev.Rule, str]]:
@@ -458,6 +475,7 @@ def _covers(call: CallState, shown: ev.Held, needed: ev.Held) -> bool:
         and needed.earlier in (None, shown.earlier, *shown.warnings)
         and set(needed.warnings) <= set(shown.warnings)
         and set(needed.over) <= set(shown.over)
+        and needed.request.preview == shown.request.preview
         and needed.request.approver == shown.request.approver
         and needed.request.approvals <= shown.request.approvals
     )

@@ -42,10 +42,16 @@ def _is_requester(state: RunState, access: Access) -> bool:
 def _passes_approver(state: RunState, call: CallState, access: Access) -> bool:
     """A call with an approver needs that scope, and someone other than the person who asked."""
     if call.approver is None:
-        return True
+        return _is_in_charge(access) or _may_confirm(state, call, access)
     scopes = _person(access).scopes
-    has_scope = call.approver in scopes or {OPERATOR, EVERY_APPROVER} <= scopes
+    has_scope = not scopes.isdisjoint(call.deciders) or {OPERATOR, EVERY_APPROVER} <= scopes
     return has_scope and not _is_requester(state, access)
+
+
+def _may_confirm(state: RunState, call: CallState, access: Access) -> bool:
+    """Seeing a call, as an auditor or an earlier approver does, is not enough to decide it."""
+    is_asked = not _person(access).scopes.isdisjoint(call.deciders)
+    return is_asked or access.as_owner(state.principal) is not None
 
 
 def may_deny(state: RunState, call: CallState, access: Access) -> bool:
@@ -104,7 +110,9 @@ def check_version(call: CallState, shown: int | None) -> None:
         raise ConflictError(f"{call.id} has changed since it was shown. Look at it again.")
 
 
-def approve(state: RunState, call: CallState, access: Access, now: float) -> list[ev.Event]:
+def approve(
+    state: RunState, call: CallState, access: Access, now: float, reason: str = ""
+) -> list[ev.Event]:
     if not may_approve(state, call, access):
         raise _forbidden(call, access, "decide")
     by, outsider = _person(access).id, _is_outsider(state, access)
@@ -114,8 +122,8 @@ def approve(state: RunState, call: CallState, access: Access, now: float) -> lis
         return []
     hold = _open_hold(call, now)
     if len(call.votes) + 1 < hold.request.approvals:
-        return [ev.Endorsed(call.id, by, outsider)]
-    return [ev.Approved(call.id, by, outsider)]
+        return [ev.Endorsed(call.id, by, outsider, reason)]
+    return [ev.Approved(call.id, by, outsider, reason)]
 
 
 def deny(
@@ -143,9 +151,7 @@ def _open_hold(call: CallState, now: float) -> ev.Held:
     if call.is_suspended or (call.status == "refused" and call.hold and not call.decision):
         raise ConflictError(f"{call.id} is {_in_words(call)}. {call.note or call.result}")
     if call.status == "expired" or (call.status == "waiting" and call.has_expired(now)):
-        raise ConflictError(
-            f"The confirmation of {call.id} has expired. Resume the run, and the model is told so."
-        )
+        raise ConflictError(f"The confirmation of {call.id} has expired. Reopen it, to ask again.")
     if isinstance(call.decision, ev.Objected):
         raise ConflictError(f"{call.id} was already denied by {call.decision.by}.")
     if call.decision:
@@ -193,10 +199,10 @@ def edit(call: CallState, access: Access, arguments: str) -> list[ev.Event]:
 
 
 def editors_approval(
-    state: RunState, call: CallState, access: Access, now: float
+    state: RunState, call: CallState, access: Access, now: float, reason: str = ""
 ) -> list[ev.Event]:
     """It is the first of the new ones, unless the new values need another approver."""
-    return approve(state, call, access, now) if may_approve(state, call, access) else []
+    return approve(state, call, access, now, reason) if may_approve(state, call, access) else []
 
 
 def after_edit(call: CallState, verdict: list[ev.Event]) -> list[ev.Event]:
@@ -343,6 +349,37 @@ def why_not_undone(state: RunState, call: CallState) -> str | None:
     if not actions.can_undo(call):
         return "its tool, or that of one of its steps, has no undo. Reverse it, and release it"
     return None
+
+
+def check_may_steer(state: RunState, access: Access) -> None:
+    """To cancel or resume a run. An auditor sees others' runs, and changes nothing."""
+    if not may_steer(state, access):
+        raise ForbiddenError(f"{_person(access).id} may read {state.id}, and not change it.")
+
+
+def may_steer(state: RunState, access: Access) -> bool:
+    return _is_in_charge(access) or access.as_owner(state.principal) is not None
+
+
+def check_can_reopen(state: RunState, call: CallState, access: Access, now: float) -> None:
+    """Whoever could have decided an expired call may ask it again."""
+    if not may_deny(state, call, access):
+        raise _forbidden(call, access, "reopen")
+    if problem := why_not_reopened(state, call, now):
+        raise ConflictError(f"{call.id} cannot be asked again: {problem}.")
+
+
+def why_not_reopened(state: RunState, call: CallState, now: float) -> str | None:
+    if not (call.status == "expired" or call.has_expired(now)):
+        return f"it is {_in_words(call)}, and not expired"
+    if state.opened.erased:
+        return "its arguments were erased"
+    return "it was a step, and its action was undone" if call.parent else None
+
+
+def reopened(call: CallState, access: Access, run_id: str) -> list[ev.Event]:
+    lapse = [] if call.status == "expired" else [outcomes.overdue(call)]
+    return [*lapse, ev.Reopened(call.id, _person(access).id, run_id)]
 
 
 def cancel(state: RunState, by: str | None) -> list[ev.Event]:

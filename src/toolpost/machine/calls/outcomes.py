@@ -286,3 +286,13 @@ def after_restore(state: RunState) -> list[ev.Event]:
         elif call.has_effect and call.status == "running":
             events.append(ev.Doubted(call.id, MAY_HAVE_RUN, "restored"))
     return events
+
+
+def escalations(state: RunState, now: float) -> list[ev.Event]:
+    """For the waiting calls that have become overdue."""
+    events: list[ev.Event] = []
+    for call in state.open_calls:
+        escalation = call.hold and call.hold.request.escalation
+        if escalation and (call.escalates_at or float("inf")) <= now and not call.has_expired(now):
+            events.append(ev.Escalated(call.id, escalation[1]))
+    return events

@@ -47,6 +47,13 @@ class Call:
         parent: Of a step, the call of its action.
         undoes: Of an undo, the call that it reverses. Its `tool` is that one's, after "undo:".
         step_tools: Of an action, the tools that it may use.
+        preview: What it would change, as its approver is shown.
+        earlier_preview: What was shown before, if it is asked again because that changed.
+        escalated_to: The scope that may also decide it, now that it is overdue.
+        switched_off: It keeps its approvals and its time until its tool is switched on.
+        reopened_as: The run in which it was asked again, after it had expired.
+        approval_reasons: For staff: what its approvers wrote.
+        labels: Those of its run.
     """
 
     id: Structure[str]
@@ -92,6 +99,13 @@ class Call:
     undoes: Structure[str | None]
     undone_by: Name[str | None]
     step_tools: Structure[list[str]]
+    preview: StaffWords[Any]
+    earlier_preview: StaffWords[Any]
+    escalated_to: Structure[str | None]
+    switched_off: Structure[bool]
+    reopened_as: Structure[str | None]
+    approval_reasons: StaffWords[list[str] | None]
+    labels: StaffWords[dict[str, str] | None]
 
     def __repr__(self) -> str:
         shown = ("id", "tool", "arguments", "bound", "status", "result", "repeat_of", "note")
@@ -132,6 +146,7 @@ def call_from(record: Json) -> Call:
 
 def _members(loaded: LoadedRun, call: CallState, exact: bool) -> Json:
     run, decision, unedited = loaded.run, call.decision, call.unedited
+    denial = decision if isinstance(decision, ev.Objected) else None
     request = call.hold and call.hold.request
     bound = call.values and call.values.bound
     members: Json = {
@@ -149,7 +164,7 @@ def _members(loaded: LoadedRun, call: CallState, exact: bool) -> Json:
         "decision": decision and ("approved" if isinstance(decision, ev.Approved) else "denied"),
         "decided_by": decision and decision.by,
         "decided_at": decision and decision.at,
-        "reason": (decision.reason or None) if isinstance(decision, ev.Objected) else None,
+        "reason": denial and (denial.reason or None),
         "settled_by": call.settlement and call.settlement.by,
         "result": call.result,
         "repeat_of": call.repeat_of,
@@ -174,6 +189,13 @@ def _members(loaded: LoadedRun, call: CallState, exact: bool) -> Json:
         "bound": loads(bound) if bound else None,
         "started": call.started,
         "finished": call.finished,
+        "approval_reasons": [v.reason for v in call.votes if v.reason and v is not denial],
+        "labels": dict(run.opened.labels),
+        "preview": loads(request.preview) if request and request.preview else None,
+        "earlier_preview": loads(call.earlier_preview) if call.earlier_preview else None,
+        "escalated_to": call.escalated_to,
+        "switched_off": call.halted_at is not None,
+        "reopened_as": call.reopening and call.reopening.run,
         "parent": call.parent.id if call.parent and call.is_step else None,
         "undoes": call.parent.id if call.parent and call.is_undo else None,
         "undone_by": call.undo_request.by
@@ -187,6 +209,8 @@ def _members(loaded: LoadedRun, call: CallState, exact: bool) -> Json:
 
 
 def arguments_of(loaded: LoadedRun, call: CallState, exact: bool = False) -> Json:
+    if loaded.run.opened.erased and call.values and call.values.kept:
+        return dict(loads(call.values.kept))
     return _shown(loaded, call, call.arguments, exact)
 
 

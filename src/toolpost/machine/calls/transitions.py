@@ -49,6 +49,9 @@ TRANSITIONS: dict[tuple[CallStatus, type[ev.CallEvent]], CallStatus] = {
     #
     ("waiting", ev.Endorsed): "waiting",
     ("waiting", ev.Objected): "waiting",  # `Denied` follows at once
+    ("waiting", ev.Escalated): "waiting",
+    ("waiting", ev.Halted): "waiting",
+    ("waiting", ev.Continued): "waiting",
     ("waiting", ev.Edited): "queued",
     ("waiting", ev.Approved): "approved",
     ("waiting", ev.Denied): "denied",
@@ -59,6 +62,8 @@ TRANSITIONS: dict[tuple[CallStatus, type[ev.CallEvent]], CallStatus] = {
     ("waiting", ev.Skipped): "skipped",
     #
     ("approved", ev.Admitted): "approved",
+    ("approved", ev.Halted): "approved",
+    ("approved", ev.Continued): "approved",
     ("approved", ev.Started): "running",
     ("approved", ev.Held): "waiting",  # there is something that the approver was not shown
     ("approved", ev.Repeated): "done",
@@ -104,6 +109,7 @@ TRANSITIONS: dict[tuple[CallStatus, type[ev.CallEvent]], CallStatus] = {
     ("done", ev.Doubted): "in_doubt",  # an action was undone only in part
     ("done", ev.Released): "done",
     ("done", ev.Contradicted): "failed",
+    ("expired", ev.Reopened): "expired",
     ("failed", ev.Released): "failed",
     ("failed", ev.Contradicted): "done",
     ("refused", ev.Contradicted): "done",  # these four ran in the time that a restore lost
@@ -160,6 +166,12 @@ class CallState:
     first_given: str | None = None  # as it was asked for, if it has been edited
     unedited: str | None = None  # the arguments before the first edit
     deadline: float | None = None  # of the request, the approval or the deferral
+    earlier_preview: str | None = None  # what was shown last time, if that has changed
+    escalated_to: str | None = None
+    asked_scopes: set[str] = field(default_factory=set)  # all that were ever asked to decide it
+    halted_at: float | None = None  # when its tool was switched off
+    seconds_left: float = 0  # of its deadline, while it is halted
+    reopening: ev.Reopened | None = None
 
     attempts: int = 0
     attempt: str = ""  # the id of the latest
@@ -249,6 +261,27 @@ class CallState:
     def is_suspended(self) -> bool:
         return self.status == "in_doubt" and isinstance(self.claim, ev.Suspended)
 
+    @property
+    def escalates_at(self) -> float | None:
+        if self.status != "waiting" or self.escalated_to or not self.hold:
+            return None
+        escalation = self.hold.request.escalation
+        return escalation and self.hold.at + escalation[0]
+
+    @property
+    def next_timer(self) -> float | None:
+        return min(filter(None, (self.deadline, self.escalates_at)), default=None)
+
+    @property
+    def deciders(self) -> list[str]:
+        """The scopes that may decide it."""
+        return list(filter(None, (self.approver, self.escalated_to)))
+
+    @property
+    def seen_by(self) -> set[str]:
+        """The scopes that reach it. People keep sight of what they were asked to decide."""
+        return self.asked_scopes.union(self.deciders, self.parent.seen_by if self.parent else ())
+
     def has_expired(self, now: float) -> bool:
         """Whether its request or its approval has lapsed, though no driver may have said so yet."""
         is_held = self.status in ("waiting", "approved")
@@ -269,7 +302,17 @@ def advance(call: CallState, event: ev.CallEvent, approval_seconds: float) -> No
         case ev.Held():
             _hold(call, event)
         case ev.Approved():
-            _approve(call, event, event.at + approval_seconds)
+            own_seconds = call.hold and call.hold.request.seconds
+            _approve(call, event, event.at + (own_seconds or approval_seconds))
+        case ev.Escalated():
+            call.escalated_to = event.scope
+            call.asked_scopes.add(event.scope)
+        case ev.Halted():
+            call.halted_at = event.at
+        case ev.Continued():
+            _continue(call, event.at)
+        case ev.Reopened():
+            call.reopening = event
         case ev.Vote():
             call.votes.append(event)
         case ev.Edited():
@@ -316,6 +359,16 @@ def advance(call: CallState, event: ev.CallEvent, approval_seconds: float) -> No
             _contradict(call, event)
         case ev.Result():
             _finish(call, event)
+    if status not in UNSTARTED:
+        call.halted_at = None
+    elif call.halted_at is not None and call.deadline is not None:
+        call.seconds_left, call.deadline = call.deadline - event.at, None
+
+
+def _continue(call: CallState, now: float) -> None:
+    paused = now - (call.halted_at or now)
+    call.grants = [Grant(grant.hold, grant.expires + paused) for grant in call.grants]
+    call.halted_at, call.deadline = None, now + call.seconds_left
 
 
 def _forget_undo_tries(action: CallState) -> None:
@@ -324,7 +377,10 @@ def _forget_undo_tries(action: CallState) -> None:
 
 
 def _hold(call: CallState, hold: ev.Held) -> None:
-    call.hold = hold
+    shown = call.hold.request.preview if call.hold else None
+    call.earlier_preview = shown if shown != hold.request.preview else None
+    call.hold, call.escalated_to = hold, None
+    call.asked_scopes.update(filter(None, [hold.request.approver]))
     call.version += 1
     call.votes = []
     call.values, call.approver, call.deadline = hold.values, hold.request.approver, hold.expires

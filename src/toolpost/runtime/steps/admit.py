@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from toolpost.basics.messages import Message
-from toolpost.journal.claims import repeats
+from toolpost.journal.claims import repeats, switches
 from toolpost.journal.database.base import Transaction
 from toolpost.journal.runs.read import imported_history
 from toolpost.machine import events as ev
@@ -54,11 +54,15 @@ async def store_verdicts(
     """
     if any(needs_claims(each.call, each.facts) for each in checks):
         return await _store_with_claims(run_context, checks, attempts)
-    for each in checks:
-        run_context.writer.record(
-            each.verdict(Claims(), _moment(run_context, attempts.get(each.call.id)))
-        )
-    return await run_context.writer.commit(durable=checks[0].call.has_effect)
+    writer = run_context.writer
+
+    def judge_each(transaction: Transaction) -> None:
+        claims = Claims(switches=switches.off(transaction))
+        for each in checks:
+            writer.record(each.verdict(claims, _moment(run_context, attempts.get(each.call.id))))
+        writer.flush(transaction)
+
+    return await writer.transact(judge_each, durable=checks[0].call.has_effect)
 
 
 async def _store_with_claims(
@@ -86,7 +90,7 @@ async def _store_with_claims(
             decided = [] if rival else each.verdict(found, moment)
             writer.record(decided, moment.now)
             writer.flush(transaction)
-            may_start = may_start and each.call.status != "waiting"
+            may_start = may_start and each.call.status not in ("waiting", "approved")
 
     while await writer.transact(judge_each, durable=checks[0].call.has_effect):
         if decided:

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from toolpost.service.api import calls, customers, monitoring, runs
+from toolpost.service.api import audit, calls, customers, monitoring, runs, switches
 
 router = APIRouter()
-for _routes in (runs, calls, customers, monitoring):
+for _routes in (runs, calls, switches, audit, customers, monitoring):
     router.include_router(_routes.router)

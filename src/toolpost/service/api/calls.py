@@ -58,7 +58,7 @@ async def make_call(
     options = CallOptions(
         principal=who, conversation=body.conversation, key=idempotency_key or None
     )
-    new = new_call(engine.config, body.tool, body.arguments, options)
+    new = new_call(engine.config, body.tool, body.arguments, options | {"labels": body.labels})
     started = engine.start(new, most_unfinished=service.most_unfinished)
     loaded = await service.runner.drive_to_rest(started)
     return _shown(access, loaded, loaded.run.first_call.id)
@@ -85,7 +85,9 @@ async def approve_call(
     engine: TheEngine, access: CallerAccess, call_id: str, body: schemas.Approval | None = None
 ) -> Response:
     body = body or schemas.Approval()
-    approved = await engine.decisions.approve(access, call_id, body.arguments, body.version)
+    approved = await engine.decisions.approve(
+        access, call_id, body.arguments, body.version, body.reason
+    )
     return _shown(access, approved, call_id)
 
 
@@ -134,3 +136,10 @@ async def undo_call(
     """Have a done call's undo run, in the background. The call is `undone` once that succeeds."""
     body = body or schemas.Release()
     return _shown(access, await engine.decisions.undo(access, call_id, body.reason), call_id, 202)
+
+
+@router.post("/calls/{call_id}/reopen", response_model=schemas.Call)
+async def reopen_call(service: TheService, access: CallerAccess, call_id: str) -> Response:
+    """Ask an expired call again. The answer is the new call."""
+    loaded = await service.runner.drive_to_rest(service.engine.reopen(access, call_id))
+    return _shown(access, loaded, loaded.run.first_call.id)

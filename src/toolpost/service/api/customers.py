@@ -3,7 +3,7 @@
 from fastapi import APIRouter, HTTPException, Response
 
 from toolpost.journal.claims import quotas
-from toolpost.machine.access import Principal
+from toolpost.machine.access import Principal, label_from
 from toolpost.service import schemas
 from toolpost.service.bodies import StrictRoute, reply
 from toolpost.service.dependencies import InTenant, Operator, PageSize, TheEngine
@@ -30,5 +30,6 @@ async def erase_person(engine: TheEngine, operator: Operator, body: schemas.Eras
     tenant = operator.tenant if body.tenant is None else body.tenant
     if operator.tenant not in (None, tenant):
         raise HTTPException(403, "An operator erases people of their own tenant alone.")
-    count = await engine.erase(Principal(body.principal, tenant=tenant))
+    person = None if body.principal is None else Principal(body.principal, tenant=tenant)
+    count = await engine.erase(person, label_from(body.label), tenant)
     return reply(schemas.Erased, {"runs": count})

@@ -5,6 +5,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, gen
 
 from toolpost.basics.json_text import Json
 from toolpost.journal import outbox
+from toolpost.journal.claims import switches
 from toolpost.journal.reports import listings
 from toolpost.service.bodies import StrictRoute
 from toolpost.service.dependencies import InTenant, Operator, TheEngine
@@ -34,6 +35,12 @@ async def metrics(engine: TheEngine, _: Operator, access: InTenant) -> Response:
     for status, (count, age) in unfinished.items():
         runs.labels(status).set(count)
         stalest.labels(status).set(age)
+    oldest = gauge("oldest_waiting_call_seconds", "The longest wait for a decision", "approver")
+    for scope, age in (await engine.read(listings.longest_waits, access)).items():
+        oldest.labels(scope).set(age)
+    disabled = gauge("disabled", "What is switched off. An empty label is all", "tool", "tenant")
+    for switch in await engine.read(switches.history, access, only_off=True):
+        disabled.labels(switch["tool"] or "", switch["tenant"] or "").set(1)
     gauge("undelivered_notices", "Notices that some receiver has not taken").set(notices)
     gauge("oldest_notice_seconds", "The age of the oldest undelivered notice").set(notice_age)
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

@@ -1,6 +1,6 @@
 """Starting, reading, resuming and cancelling runs."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Header, HTTPException, Response
@@ -8,9 +8,10 @@ from fastapi.responses import StreamingResponse
 from msgspec.structs import replace
 
 from toolpost.journal.reports import listings
+from toolpost.journal.reports.periods import seconds_of
 from toolpost.journal.runs.read import find_run
 from toolpost.machine import visibility
-from toolpost.machine.access import Access
+from toolpost.machine.access import Access, label_from
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import RunStatus
 from toolpost.runtime.new_runs import RunOptions, new_run
@@ -51,7 +52,7 @@ async def start_run(
     options = RunOptions(
         principal=who, after=body.after, conversation=body.conversation, key=idempotency_key or None
     )
-    new = new_run(engine.config, body.prompt, options)
+    new = new_run(engine.config, body.prompt, options | {"labels": body.labels})
     return _shown(access, await engine.submit(new, service.most_unfinished), 202)
 
 
@@ -62,6 +63,7 @@ async def list_runs(
     status: RunStatus | None = None,
     principal: str | None = None,
     since: datetime | None = None,
+    label: str | None = None,
     before: str | None = None,
     limit: PageSize = 50,
 ) -> Response:
@@ -71,18 +73,13 @@ async def list_runs(
         access,
         status=status,
         principal=principal,
-        since=_seconds(since),
+        since=seconds_of(since),
+        label=label_from(label),
         before=before,
         limit=limit + 1,
     )
     last = rows[limit - 1]["id"] if len(rows) > limit else None
     return reply(schemas.RunPage, {"runs": rows[:limit], "next": last})
-
-
-def _seconds(moment: datetime | None) -> float | None:
-    if moment is None:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 @router.get("/runs/{run_id}", response_model=schemas.Run)
@@ -124,7 +121,7 @@ async def resume_run(
         await engine.config.check_priced(limits)
     owner = access.as_owner(run.principal)
     if run.status != "in_doubt":
-        return _shown(access, await engine.decisions.reopen(access, run_id, limits, owner))
+        return _shown(access, await engine.decisions.reopen_run(access, run_id, limits, owner))
     # No worker takes a run in doubt, so its reconcile hook is called here.
     await service.runner.drive(
         engine.resume(access, run_id, owner, limits), _RECONCILE_WAIT_SECONDS

@@ -103,7 +103,7 @@ def _receipt(
     visit: PageRequest, params: ListParams, loaded: LoadedRun, call: CallState
 ) -> Response:
     run = loaded.run
-    if visit.access.sees_call(run.opened.agent, run.principal, call.approver):
+    if visit.access.sees_call(run.opened.agent, run.principal, call.seen_by):
         return visit.browser.go(f"/calls/{call.id}{params.query()}", "edit", call.id)
     view = view_models.call_view(visit.access, loaded, call)
     return visit.browser.page("handed_over.html", call=view, params=params)

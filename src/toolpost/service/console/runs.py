@@ -100,5 +100,5 @@ async def resume_run(visit: PostingForm, run_id: str, head: Annotated[int, Form(
     if not resume.reopens(state, None):
         limits = resume.renewed(state, visit.engine.config.limits)
     owner = visit.access.as_owner(state.principal)
-    await visit.engine.decisions.reopen(visit.access, run_id, limits, owner)
+    await visit.engine.decisions.reopen_run(visit.access, run_id, limits, owner)
     return visit.browser.go(f"/runs/{run_id}", "resume", run_id)

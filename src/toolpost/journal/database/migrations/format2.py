@@ -142,6 +142,7 @@ def convert_notices(transaction: Transaction) -> None:
         if call := body["call"]:
             call["idempotency_key"] = call["id"] if call["attempts"] else None
             call |= dict.fromkeys(("bound", "started", "finished", "parent", "undoes", "undone_by"))
-            call["step_tools"] = []
+            call |= dict.fromkeys(("preview", "earlier_preview", "escalated_to", "reopened_as"))
+            call |= {"step_tools": [], "switched_off": False, "approval_reasons": [], "labels": {}}
         sql = "UPDATE toolpost_notices SET body = ? WHERE id = ?"
         transaction.execute(sql, (to_text(body), row["id"]))

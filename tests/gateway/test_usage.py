@@ -1,0 +1,77 @@
+import json
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.gateway import PATHS, SDK_ERRORS, Gateway
+from support.system import serving, toolpost
+from support.wire import USAGE
+from toolpost import UsageError
+from toolpost.gateway import create_app
+
+KEYS = [f"team{number}" for number in range(5)]
+
+
+def config(provider, store, price="price = { input = 1000000, output = 0 }"):
+    keys = "".join(f'[keys.{name}]\nkey = "key-of-{name}"\n' for name in KEYS)
+    Path("gateway.toml").write_text(f"""
+        store = "{store}"
+        [upstreams.up]
+        base_url = "{provider.url}"
+        protocol = "chat"
+        [models.m]
+        upstream = "up"
+        {price}
+        {keys}budget = {{ limit = {6 * USAGE[0]}, window = "30d" }}
+    """)
+    return "gateway.toml"
+
+
+@contextmanager
+def started(path):
+    with serving(create_app(path)) as url, ExitStack() as stack:
+        gateway = Gateway(url, stack)
+
+        def as_key(name):
+            gateway.openai.api_key = gateway.anthropic.api_key = f"key-of-{name}"
+            gateway.http.headers["authorization"] = f"Bearer key-of-{name}"
+            return gateway
+
+        yield as_key
+
+
+def hello():
+    return [{"role": "user", "content": "Hi"}]
+
+
+def test_each_keys_costs_are_the_providers_own_count_and_a_budget_outlives_a_restart(
+    provider, store
+):
+    provider.answer, path, counts = lambda seen: "Hello.", config(provider, store), {}
+    with started(path) as as_key:
+        for name in KEYS:
+            before = len(provider.requests)
+            for protocol in PATHS:
+                for stream in (True, False):
+                    as_key(name).turn(protocol, hello(), stream)
+            counts[name] = len(provider.requests) - before
+    with started(path) as as_key:
+        for protocol in PATHS:
+            with pytest.raises(SDK_ERRORS, match="spent its budget") as refused:
+                as_key(KEYS[-1]).turn(protocol, hello(), False)
+            assert refused.value.status_code == 402
+        as_key(KEYS[0]).turn("chat", hello(), False)
+        counts[KEYS[0]] += 1
+        (own,) = as_key(KEYS[0]).http.get("/v1/usage").json()["usage"]
+        assert own["requests"] == 7
+        assert KEYS[0] not in as_key(KEYS[1]).http.get("/metrics").text
+    totals = json.loads(toolpost("costs", "--by", "key", "--json", "--store", store).stdout)
+    assert {t["key"]: (t["input_tokens"], t["output_tokens"], t["model_cost"]) for t in totals} == {
+        name: (n * USAGE[0], n * USAGE[1], str(n * USAGE[0])) for name, n in counts.items()
+    }
+
+
+def test_a_budget_on_a_model_with_no_price_is_refused_at_the_start(provider):
+    with pytest.raises(UsageError, match=r"keys\.team4\.budget: the model 'm' has no known price"):
+        create_app(config(provider, "usage.db", price=""))
