@@ -42,6 +42,7 @@ lint: .venv/.dev
 # The manual as a site, in site/. It fails on a broken link.
 docs: .venv/.dev
 	$(BIN)/python scripts/commands_page.py
+	$(BIN)/python scripts/file_schema.py
 	$(BIN)/mkdocs build --quiet
 
 bench: .venv/.dev
@@ -79,7 +80,7 @@ lock: .venv/pyvenv.cfg
 	@touch $@
 
 .venv/.dev: .venv/.core
-	$(INSTALL) --editable '.[server,postgres,mcp,local,otel,openapi,sql,webhooks]' --group dev --group peers
+	$(INSTALL) --editable '.[all,local]' --group dev --group peers
 	@touch $@
 
 .venv/.desk: .venv/.core

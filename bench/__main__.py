@@ -24,6 +24,7 @@ PARTS = (
     "replay",
     "conversations",
     "neighbours",
+    "search",
 )
 
 

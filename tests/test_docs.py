@@ -26,6 +26,8 @@ FILES = {
     "service.md": "service.toml",
     "chat.md": "service.toml",
     "integrations.md": "mcp.json",
+    "file.md": "toolpost.toml",
+    "README.md": "toolpost.toml",
     "openapi.md": "helpdesk.json",
 }
 REDIRECT = """
@@ -54,7 +56,7 @@ def deepseek(seen):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page", [page for page in PAGES if blocks(page, "python|toml")], ids=lambda page: page.name
 )
 def test_the_examples_run(page, provider, monkeypatch):
     provider.answer = deepseek
@@ -73,6 +75,8 @@ def test_the_examples_run(page, provider, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     for text in blocks(page, "toml|json"):
         Path(FILES[page.name]).write_text(text)
+    if Path("toolpost.toml").exists():
+        assert "git_git_commit" in Agent.from_file("toolpost.toml")._engine.config.tools
     if page.name == "service.md":
         create_app(Agent("ollama/x"), config="service.toml")
     Path("example.py").write_text(

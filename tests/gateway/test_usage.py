@@ -6,10 +6,10 @@ import pytest
 
 from support.gateway import PATHS, SDK_ERRORS, Gateway
 from support.system import serving, toolpost
-from support.wire import USAGE
 from toolpost import UsageError
 from toolpost.gateway import create_app
 
+USAGE = (10, 5)  # of each of the provider's replies
 KEYS = [f"team{number}" for number in range(5)]
 
 

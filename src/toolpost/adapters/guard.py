@@ -58,12 +58,10 @@ class Guard:
     def specs(self) -> list[ToolSpec]:
         """The tools to offer. With a function for a principal, that is all of them."""
         config = engine_of(self._agent).config
-        tools = list(config.tools.values())
-        if isinstance(self._principal, Principal):
-            tools = config.allowed(self._principal)
+        who = self._principal if isinstance(self._principal, Principal) else config.anyone
         return [
             ToolSpec(spec.name, spec.description, copy.deepcopy(object_schema(spec.schema)))
-            for spec in config.toolset(tools, config.masker()).specs
+            for spec in config.toolset(who, config.masker()).specs
         ]
 
     def has_effect(self, tool: str) -> bool:

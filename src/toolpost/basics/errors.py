@@ -25,6 +25,10 @@ class StoreError(ToolpostError):
     """The journal cannot be read or written."""
 
 
+class UpstreamError(ToolpostError):
+    """A server that tools come from cannot be reached."""
+
+
 class ToolError(Exception):
     """Raised by a tool or a hook: nothing happened, and the model may read why.
 

@@ -94,6 +94,7 @@ class ToolResult(_Part, frozen=True, tag="tool_result"):
     text: str
     images: tuple[Attachment, ...] = ()  # documents too: journals store them under this name
     is_error: bool = False
+    tools: tuple[str, ...] = ()  # the deferred ones that it makes available
 
 
 class Reasoning(_Part, frozen=True, tag="reasoning"):
@@ -207,6 +208,7 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
     description: str
     schema: Json
     strict: bool = False
+    was_found: bool = False  # by a search, whose result can bring it in place of the request's head
 
 
 class Format(Struct, frozen=True):

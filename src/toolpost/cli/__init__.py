@@ -14,6 +14,7 @@ from toolpost.cli import (
     decisions,
     demo,
     diagnostics,
+    init,
     openapi,
     removal,
     replay,
@@ -27,7 +28,7 @@ from toolpost.cli.terminal import complain
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # one long request or one import makes thousands
 
 _SECTIONS = {
-    "Get started": ("demo", "check", "probe", "openapi"),
+    "Get started": ("demo", "init", "check", "probe", "openapi"),
     "Run": ("run", "call", "resume", "cancel"),
     "Decide": ("pending", "approve", "deny", "settle", "complete", "release", "reopen"),
     "Stop and mend": ("disable", "undo", "enable"),
@@ -60,6 +61,7 @@ app = typer.Typer(
 )
 for group in (
     demo,
+    init,
     run,
     decisions,
     reports,

@@ -27,13 +27,15 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Review an agent's tools. Exits with 1 if it finds anything."""
-    from toolpost.diagnose.check import estimate_tokens, review
+    from toolpost.diagnose.check import estimate_tokens, review, tokens_when_deferred
 
     config = load_engine(app).config
     findings = [finding for finding in review(config) if finding.kind not in (ignore or ())]
     tokens = {name: estimate_tokens(tool) for name, tool in config.tools.items()}
+    deferred = tokens_when_deferred(config)
     if as_json:
-        print_json({"findings": [finding._asdict() for finding in findings], "tokens": tokens})
+        found = [finding._asdict() for finding in findings]
+        print_json({"findings": found, "tokens": tokens, "tokens_when_deferred": deferred})
     else:
         for finding in findings:
             say(
@@ -43,7 +45,7 @@ def check(
             say(f"    {finding.fix}")
         say(
             f"Findings: {len(findings)}. Tools: {len(tokens)}, "
-            f"costing about {sum(tokens.values())} tokens a round."
+            f"costing about {sum(tokens.values())} tokens a round, or {deferred} with deferral."
         )
     raise typer.Exit(1 if findings else 0)
 

@@ -31,7 +31,7 @@ class Protocol(StrEnum):
 
 
 App = Annotated[
-    str, typer.Argument(metavar="APP", help="file.py or module:attribute, naming an Agent.")
+    str, typer.Argument(metavar="APP", help="toolpost.toml, file.py or module:attribute.")
 ]
 RunId = Annotated[str, typer.Argument(metavar="RUN")]
 CallId = Annotated[str, typer.Argument(metavar="CALL")]
@@ -146,6 +146,10 @@ def load_engine(target: str, store: str | None = None) -> "Engine":
 def load_agent(target: str, store: str | None = None) -> "Agent[Any]":
     from toolpost.runtime.agent import Agent, move_to_store
 
+    if target.lower().endswith(".toml"):
+        from toolpost.appfile.load import load
+
+        return load(target, store=store)
     name, attribute = target, ""
     if re.search(r":\w+$", target):
         name, attribute = target.rsplit(":", 1)

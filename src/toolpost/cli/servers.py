@@ -142,17 +142,19 @@ def mcp(
     import asyncio
 
     from toolpost.machine.access import ANONYMOUS
-    from toolpost.mcp.server import ToolServer
+    from toolpost.mcp.http import for_one_token
+    from toolpost.mcp.server import Caller, ToolServer
     from toolpost.system import asgi
 
     who = optional_person(principal, scope, tenant) or ANONYMOUS
-    server = ToolServer(load_engine(app, store), who, wait)
+    engine = load_engine(app, store)
+    caller = Caller(who, engine.config.console_url, wait)
     log_to_stderr()
     if port is None:
-        asyncio.run(server.serve_stdio())
+        asyncio.run(ToolServer(engine, lambda _: caller).serve_stdio())
     else:
         asgi.serve(
-            server.http_app(_token()),
+            for_one_token(engine, caller, _token()),
             "127.0.0.1",
             port,
             3,

@@ -34,10 +34,20 @@ PRESETS = {
         "OPENAI_API_KEY",
         "openai",
         "responses",
-        Dialect(max_tokens_field=_COMPLETION_TOKENS, developer_role=True),
+        Dialect(
+            max_tokens_field=_COMPLETION_TOKENS,
+            developer_role=True,
+            deferring_models=r"gpt-(5\.[4-9](?!-nano)|6)",
+        ),
         chat_models=WITHOUT_REASONING,
     ),
-    "anthropic": Preset("https://api.anthropic.com", "ANTHROPIC_API_KEY", "anthropic", "messages"),
+    "anthropic": Preset(
+        "https://api.anthropic.com",
+        "ANTHROPIC_API_KEY",
+        "anthropic",
+        "messages",
+        Dialect(deferring_models=r"claude-[a-z]+-(4-[5-9](?!\d)|[5-9])"),
+    ),
     "deepseek": Preset(
         "https://api.deepseek.com/v1",
         "DEEPSEEK_API_KEY",

@@ -65,14 +65,15 @@ class ModelSession:
         model, encoder = self.model, self._encoder
         self.spent = NO_USAGE
         url, self._key = await model.endpoint.access()
-        for message in messages[encoder.length :]:
-            encoder.add(message)
-        encoder.settle()
         options.model, options.stream, options.parallel = (
             model.endpoint.wire_name,
             model.stream,
             model.parallel_tool_calls,
         )
+        encoder.expect(options)
+        for message in messages[encoder.length :]:
+            encoder.add(message)
+        encoder.settle()
         options.max_tokens = options.max_tokens or model.max_tokens
         body = encoder.body(options) | model.extra_body
         caps = [

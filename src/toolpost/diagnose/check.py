@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 from itertools import combinations
 from typing import Literal, NamedTuple
 
@@ -9,7 +11,9 @@ from toolpost.basics.json_text import to_text
 from toolpost.basics.redact import Masker
 from toolpost.basics.text import estimate_tokens as tokens_in
 from toolpost.diagnose.schemas import flaws_of
+from toolpost.machine.toolset import SEARCH_TOOL, Toolset
 from toolpost.runtime.config import AgentConfig, with_steps
+from toolpost.runtime.tool_search import index_of
 from toolpost.system.threads import block_on
 from toolpost.tools.tool import Tool
 
@@ -49,7 +53,10 @@ def estimate_tokens(tool: Tool) -> int:
 
 def review(config: AgentConfig) -> list[Finding]:
     tools, mask = list(config.tools.values()), config.masker()
-    findings: list[Finding] = []
+    findings = [
+        Finding("error", "unavailable", name, "Its server cannot be reached.", "Start that server.")
+        for name in sorted(config.unavailable)
+    ]
     if isinstance(config.instructions, str):
         findings += _leaks("instructions", config.instructions, mask)
     findings += [
@@ -62,14 +69,30 @@ def review(config: AgentConfig) -> list[Finding]:
         ]
         findings += [*_schema(tool), *_safety(tool)]
     findings += [finding for pair in combinations(tools, 2) for finding in _overlap(*pair)]
-    if (tokens := sum(map(estimate_tokens, tools))) > _MANY_TOKENS:
-        problem = f"The definitions cost about {tokens} tokens on every round."
-        findings.append(
-            Finding("warning", "tokens", "all tools", problem, "Narrow each run with tools=[...].")
-        )
+    toolset = _offered_to_a_model(config)
+    if toolset.tokens > _MANY_TOKENS:
+        problem = f"The definitions cost about {toolset.tokens} tokens on every round."
+        fix = "Pass defer_loading=True, or narrow each run with tools=[...]."
+        findings.append(Finding("warning", "tokens", "all tools", problem, fix))
+    for name, offer in toolset.offers.items():
+        if offer.is_deferred and name not in index_of(toolset).search(offer.spec.description):
+            problem = "A search for its own description would not find it."
+            fix = "Describe what sets it apart, or give it defer_loading=False."
+            findings.append(Finding("warning", "unfindable", name, problem, fix))
     return findings
 
 
+def _offered_to_a_model(config: AgentConfig) -> Toolset:
+    return config.toolset(config.anyone, config.masker(), for_model=True)
+
+
+def tokens_when_deferred(config: AgentConfig) -> int:
+    """Of a first request, if every tool that does not say otherwise were deferred."""
+    tools = {name: tool for name, tool in config.tools.items() if name != SEARCH_TOOL}
+    return _offered_to_a_model(replace(config, tools=tools, defer_loading=True)).tokens
+
+
+@cache
 def _words(text: str) -> set[str]:
     """Meaningful words. Chinese has no spaces, so each pair of its characters counts as one."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()

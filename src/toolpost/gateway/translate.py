@@ -71,6 +71,7 @@ def _encode(
 ) -> tuple[RequestEncoder, Options, bytes]:
     options, changed = downgrades.apply_downgrades(replace(request.options, model=model), dialect)
     encoder = PROTOCOLS[upstream.protocol].encoder(dialect, request.marks)
+    encoder.expect(options)
     try:
         for message in request.messages:
             encoder.add(message)

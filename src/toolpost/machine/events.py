@@ -120,6 +120,9 @@ class Opened(_Event, frozen=True):
     notifies: Structure[bool] = False
     erased: Structure[bool] = False
     trace: Structure[str | None] = None
+    # In place of its conversation, among whose calls of the last hour repeats are sought.
+    repeat_scope: Key[str | None] = None
+    found: Structure[tuple[str, ...]] = ()  # the deferred tools that earlier turns found
     labels: Words[dict[str, str]] = {}
     deployed: Structure[float] = 0  # when the process that opened it had loaded its agent
 
@@ -305,6 +308,12 @@ class Reinstated(Cleared, frozen=True):
     """As `Cleared`, for a call that had all its approvals."""
 
 
+class Found(CallEvent, frozen=True):
+    """A search gave these deferred tools, which the model is shown from here on."""
+
+    tools: Structure[tuple[str, ...]]
+
+
 class Charged(CallEvent, frozen=True):
     amount: Structure[Decimal]
     id: Structure[str] = ""  # so that writing it a second time can be noticed
@@ -377,6 +386,7 @@ class Result(CallEvent, frozen=True):
 class Returned(Result, frozen=True):
     attachments: Words[tuple[Attachment, ...]] = ()
     is_text: Structure[bool] = False  # the tool gave a string, though it reads as JSON
+    original: Words[str | None] = None  # JSON of the result as its MCP server gave it
 
 
 class Failed(Result, frozen=True):
@@ -437,7 +447,7 @@ Event = (
     | (Returned | Failed | Repeated | Refused | Denied | Expired | Skipped)
     | (SettledDone | SettledFailed | Suspended | Cleared | Reinstated)
     | (Stepped | Aborted | UndoAsked | Undone | UndoFailed)
-    | (Escalated | Halted | Continued | Reopened)
+    | (Escalated | Halted | Continued | Reopened | Found)
 )
 
 _encode = msgspec.json.Encoder(enc_hook=lambda value: msgspec.Raw(dumps(value))).encode

@@ -63,6 +63,7 @@ class RunState:
         self._apart: list[CallState] = []  # steps, undos, and calls that were to be undone
         self.ending: ev.Ending | Literal["reopened"] | None = None  # of a reply not yet dealt with
         self.detail = ""  # why it ended so
+        self.found = dict.fromkeys(opened.found)  # deferred tools, in the order of their finding
         self.hidden: set[str] = set()  # the values of sensitive arguments
 
         self.forgotten = 0  # how many messages are sent without their reasoning
@@ -101,6 +102,11 @@ class RunState:
     def turn(self) -> str:
         """Direct calls that share a turn count as calls of one run."""
         return self.opened.turn or self.id
+
+    @property
+    def repeat_scope(self) -> str:
+        """The calls that share it are compared for repeats."""
+        return self.opened.repeat_scope or self.opened.conversation
 
     @property
     def prompt(self) -> Message:
@@ -265,6 +271,8 @@ class RunState:
             self._hide(call.arguments, call.sensitive)
         if isinstance(event, ev.Suspended | ev.Doubted) and call.doubt == "restored":
             self.awaits_reconcile = True
+        if isinstance(event, ev.Found):
+            self.found |= dict.fromkeys(event.tools)
         if isinstance(event, ev.Stepped):
             self._open_step(call, event)
         if isinstance(event, ev.UndoAsked):
@@ -325,7 +333,7 @@ def result_of(call: CallState) -> ToolResult:
     text = call.result or ""
     if call.edit:
         text = f"A person changed the arguments to {call.arguments}\n{text}"
-    return ToolResult(call.label, text, call.attachments, call.status != "done")
+    return ToolResult(call.label, text, call.attachments, call.status != "done", call.found)
 
 
 def fold(id: str, opened: ev.Opened, toolset: Toolset, events: Iterable[ev.Event]) -> RunState:

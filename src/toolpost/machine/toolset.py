@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from toolpost.basics.json_text import Number, to_text
 from toolpost.basics.messages import ToolSpec
@@ -16,6 +17,7 @@ from toolpost.machine.events import ZERO, encode
 Effect = Literal["read", "idempotent", "write"]
 
 
+SEARCH_TOOL = "search_tools"
 UNDO_PREFIX = "undo:"  # of the name under which a tool's undo is journaled
 
 
@@ -27,6 +29,7 @@ class OfferedTool(msgspec.Struct, frozen=True, omit_defaults=True):
     cost: Decimal = ZERO
     sensitive: tuple[str, ...] = ()
     definition: str = ""  # a digest of the tool, by which a process knows another version of it
+    is_deferred: bool = False  # the model is shown it only once it has been found
     can_undo: bool = False
     steps: tuple["OfferedTool", ...] = ()  # the tools that it may use, if it is an action
 
@@ -38,11 +41,19 @@ class Toolset:
     def __init__(self, offers: Iterable[OfferedTool] = (), withheld: Iterable[str] = ()) -> None:
         """`withheld` are the sensitive arguments of tools that a model is not shown but may try."""
         self.offers = {offer.spec.name: offer for offer in offers}
-        self.specs = [offer.spec for offer in self.offers.values()]
+        self.specs = [offer.spec for offer in self.offers.values() if not offer.is_deferred]
+        self.has_deferred = len(self.specs) < len(self.offers)
         self._withheld = sorted(withheld)
         self.sensitive = frozenset(self._withheld).union(
             *(offer.sensitive for offer in self.offers.values())
         )
+
+    def specs_with(self, found: Iterable[str]) -> list[ToolSpec]:
+        """Those that were found come last, in order, so that what was sent stays as it is."""
+        offers = [self.offers.get(name) for name in found]
+        return self.specs + [
+            replace(offer.spec, was_found=True) for offer in offers if offer and offer.is_deferred
+        ]
 
     @classmethod
     def decode(cls, text: str) -> Self:

@@ -74,9 +74,12 @@ class ConfigFile:
         if self._is_in_workspace:
             self._workspace = self._workspace.parent
 
+    def names(self) -> list[str]:
+        return self._document.names(self._section)
+
     def address(self, name: str) -> Address | None:
         """None for a server that the file has switched off."""
-        known = self._document.names(self._section)
+        known = self.names()
         if name not in known:
             problem = f"there is no server {name!r}. It has: {', '.join(known) or 'none'}"
             raise self._document.mistake(self._section, problem)

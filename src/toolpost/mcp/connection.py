@@ -38,6 +38,8 @@ _CONTINUE_SECONDS = 0.1
 
 # The SDK sends each request in its caller's context, and gives no other way to time one out.
 _reply_seconds: ContextVar[float | None] = ContextVar("toolpost_mcp_reply", default=None)
+# Those of one call, in place of the ones that its session began with.
+call_headers: ContextVar[dict[str, str] | None] = ContextVar("toolpost_mcp_headers", default=None)
 
 
 class UnfinishedError(Exception):
@@ -53,7 +55,7 @@ class Connection:
     """Connects when it is first used in a process, and again whenever the server has gone."""
 
     def __init__(self, address: Address) -> None:
-        self._address = address
+        self.address = address
         # By process. A forked child leaves its parent's entry alone: to close that session, or
         # even to let it be collected, would end the parent's server.
         self._sessions: dict[int, _Session] = {}
@@ -76,12 +78,16 @@ class Connection:
 
         return await _on_background(in_time())
 
-    def close(self) -> None:
+    @property
+    def is_idle(self) -> bool:
+        return not self._calls_under_way
+
+    def close(self, seconds: float = _CLOSE_SECONDS) -> None:
         atexit.unregister(self.close)
         if session := self._sessions.get(os.getpid()):
             closing = asyncio.run_coroutine_threadsafe(self._end(session), background_loop())
             with suppress(Exception):
-                closing.result(_CLOSE_SECONDS)
+                closing.result(seconds)
 
     async def _call(self, name: str, arguments: Json, may_repeat: bool) -> types.CallToolResult:
         client = await asyncio.shield(self._session().client)
@@ -165,7 +171,7 @@ class Connection:
                 ready.set_exception(failure)
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
-        address = self._address
+        address = self.address
         if address.command:
             started = StdioServerParameters(
                 command=address.command, args=address.args, env=address.env, cwd=address.cwd
@@ -176,7 +182,7 @@ class Connection:
             headers={"accept-encoding": "identity"} | address.headers,  # so its size is known
             limits=httpx2.Limits(max_connections=None),
             timeout=httpx2.Timeout(30, read=None),
-            event_hooks={"request": [_set_timeout], "response": [limit_size, raise_for_status]},
+            event_hooks={"request": [_adapt_to_call], "response": [limit_size, raise_for_status]},
         )
         return streamable_http_client(
             address.url or "",
@@ -186,7 +192,8 @@ class Connection:
         )
 
 
-async def _set_timeout(request: httpx2.Request) -> None:
+async def _adapt_to_call(request: httpx2.Request) -> None:
+    request.headers.update(call_headers.get() or {})
     if request.method == "POST" and (seconds := _reply_seconds.get()):
         request.extensions["timeout"] = request.extensions["timeout"] | {"read": seconds}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from mcp import types
 
-from toolpost.basics.json_text import loads, to_text
+from toolpost.basics.json_text import Json, loads, to_text
 from toolpost.basics.messages import Attachment, File, Image
 
 # The images that every provider reads, by the names that servers give them.
@@ -29,6 +29,19 @@ def read_result(result: types.CallToolResult) -> tuple[str, list[Attachment]]:
     if data is not None and not _is_told(data, texts):
         texts.append(to_text(data))
     return "\n".join(texts), [part for part in parts if not isinstance(part, str)]
+
+
+def original_of(result: types.CallToolResult) -> Json | None:
+    """What an MCP client of ours is passed, where text alone would lose something."""
+    kept = [
+        block.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})
+        for block in result.content
+        if isinstance(block, types.TextContent | types.ResourceLink)
+        or isinstance(getattr(block, "resource", None), types.TextResourceContents)
+    ]
+    if result.structured_content is None and all(block["type"] == "text" for block in kept):
+        return None
+    return {"content": kept, "structuredContent": result.structured_content}
 
 
 def _is_told(data: Any, texts: list[str]) -> bool:

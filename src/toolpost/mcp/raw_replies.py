@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from toolpost.basics.json_text import Json
 
 _SCHEMA = "toolpost/schema"
+_HINTS = "toolpost/hints"
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 _UNAUTHORIZED = (401, 403)
 
@@ -94,6 +95,12 @@ def schema_of(tool: types.Tool) -> Any:
     return (tool.meta or {}).get(_SCHEMA)
 
 
+def hints_of(tool: types.Tool) -> Json:
+    """What the server says of the tool's safety, which is shown to people and never trusted."""
+    hints = (tool.meta or {}).get(_HINTS)
+    return hints if isinstance(hints, dict) else {}
+
+
 def _has_name(tool: object) -> bool:
     return isinstance(tool, dict) and isinstance(tool.get("name"), str)
 
@@ -110,7 +117,7 @@ def _acceptable_tool(tool: Json) -> Json:
         "name": tool["name"],
         "description": str(tool.get("description") or ""),
         "inputSchema": {"type": "object", "properties": properties},
-        "_meta": {_SCHEMA: schema},
+        "_meta": {_SCHEMA: schema, _HINTS: tool.get("annotations")},
     }
 
 

@@ -3,7 +3,9 @@
 import logging
 import os
 import time
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -16,18 +18,25 @@ from toolpost.basics.credentials import (
     secrets_in_headers,
     secrets_in_query,
 )
-from toolpost.basics.errors import ToolError, ToolpostError, UsageError
+from toolpost.basics.errors import ToolError, UpstreamError, UsageError
 from toolpost.basics.json_text import Json, to_text
 from toolpost.basics.redact import Masker, printable
 from toolpost.mcp.config import Address, ConfigFile
-from toolpost.mcp.connection import Connection, UnfinishedError, cause_of, was_never_sent
-from toolpost.mcp.content import read_result
+from toolpost.mcp.connection import (
+    Connection,
+    UnfinishedError,
+    call_headers,
+    cause_of,
+    was_never_sent,
+)
+from toolpost.mcp.content import original_of, read_result
 from toolpost.mcp.raw_replies import StatusError, schema_of
 from toolpost.protocols.encode_request import legal_name
 from toolpost.system.threads import block_on
 from toolpost.tools.allow import options_by_name
-from toolpost.tools.context import Context
+from toolpost.tools.context import Context, Hook, Relayed
 from toolpost.tools.execution import DoubtError
+from toolpost.tools.headers import headers_from
 from toolpost.tools.policy import ToolOptions
 from toolpost.tools.schema.signature import SchemaSignature
 from toolpost.tools.schema.validation import same_schema
@@ -35,6 +44,8 @@ from toolpost.tools.tool import Tool
 
 Allowed = Iterable[str] | Mapping[str, ToolOptions]
 
+_MOST_SESSIONS = 256  # of people who each have their own
+_HOOK_SHARE = 0.9  # of the timeout: a call must end as "not sent" before it is put in doubt
 _LATE_SECONDS = 300  # past its timeout, a write's reply can still settle the doubt
 
 _log = logging.getLogger("toolpost")
@@ -48,13 +59,17 @@ def connect(
     env: Mapping[str, str] | None = None,
     cwd: str | os.PathLike[str] | None = None,
     url: str | None = None,
-    headers: Mapping[str, str] | None = None,
+    headers: Mapping[str, str] | Hook | None = None,
+    listing_headers: Mapping[str, str] | None = None,
     prefix: str = "",
 ) -> list[Tool]:
     """The allowed tools of one server, reached by `command` (stdio) or `url` (streamable HTTP).
 
     `allow` lists their names, or maps each name to tool options. Each is a write unless its options
     say otherwise. A tool whose schema cannot be used is left out, with a warning in the log.
+
+    `headers` may be a function of the call's Context. Each person then has a session of their own,
+    and `listing_headers` are those with which the tools are listed at the start.
     """
     if isinstance(args, str):
         raise UsageError('args is a list of words, such as ["-y", "some-server"].')
@@ -66,9 +81,12 @@ def connect(
         env=dict(env or {}),
         cwd=os.fspath(cwd) if cwd else None,
         url=url,
-        headers=dict(headers or {}),
+        headers=dict((listing_headers if callable(headers) else headers) or {}),
     )
-    return _Server(address, command or "at that url").tools(allow, prefix)
+    if callable(headers) and command:
+        raise UsageError("headers are for a server that has a url.")
+    hook = headers if callable(headers) else None
+    return _Server(address, command or "at that url", hook).tools(allow, prefix)
 
 
 def load(path: str | os.PathLike[str], *, allow: Mapping[str, Allowed]) -> list[Tool]:
@@ -86,10 +104,16 @@ def load(path: str | os.PathLike[str], *, allow: Mapping[str, Allowed]) -> list[
     return tools
 
 
+def offered_by(address: Address, label: str) -> list[types.Tool]:
+    return _Server(address, label).survey()
+
+
 class _Server:
-    def __init__(self, address: Address, label: str) -> None:
+    def __init__(self, address: Address, label: str, headers: Hook | None = None) -> None:
+        self._headers = headers
+        self._personal: OrderedDict[object, Connection] = OrderedDict()  # least recent first
         self._label = f"The MCP server {label}"
-        self._secrets = _secrets_in(address)
+        self._secrets = secrets_in(address)
         self._connection = Connection(address)
 
     def tools(self, allow: Allowed, prefix: str) -> list[Tool]:
@@ -99,11 +123,20 @@ class _Server:
             self._connection.close()
             raise
 
-    def _declare(self, wanted: dict[str, ToolOptions], prefix: str) -> list[Tool]:
+    def survey(self) -> list[types.Tool]:
         try:
-            offered = {tool.name: tool for tool in block_on(self._connection.list_tools())}
+            return self._listed()
+        finally:
+            self._connection.close()
+
+    def _listed(self) -> list[types.Tool]:
+        try:
+            return block_on(self._connection.list_tools())
         except Exception as error:
-            raise ToolpostError(f"{self._label} cannot be used ({self._cause(error)}).") from None
+            raise UpstreamError(f"{self._label} cannot be used ({self._cause(error)}).") from None
+
+    def _declare(self, wanted: dict[str, ToolOptions], prefix: str) -> list[Tool]:
+        offered = {tool.name: tool for tool in self._listed()}
         if unknown := ", ".join(sorted(wanted.keys() - offered.keys())):
             names = self._safe(", ".join(offered))
             raise UsageError(f"{self._label} has no tool {unknown}. It has: {names}.")
@@ -124,7 +157,8 @@ class _Server:
     def _tool(self, remote: types.Tool, options: ToolOptions) -> Tool:
         async def handler(ctx: Context, arguments: Json) -> Any:
             seconds = min(ctx.deadline - time.time(), tool.policy.timeout)
-            return await self._call(remote, arguments, tool.effect == "read", seconds)
+            connection = await self._connection_for(ctx, tool, seconds * _HOOK_SHARE)
+            return await self._call(connection, remote, arguments, tool.effect == "read", seconds)
 
         # The server's hints about its own safety are left out: they are not trusted.
         definition = {"description": remote.description, "input_schema": _schema(remote)}
@@ -132,14 +166,33 @@ class _Server:
         tool.secrets.update(self._secrets)
         return tool
 
+    async def _connection_for(self, ctx: Context, tool: Tool, seconds: float) -> Connection:
+        if self._headers is None:
+            return self._connection
+        headers = await headers_from(self._headers, ctx, seconds)
+        tool.remember_secrets(secrets_in_headers(headers) - {ctx.idempotency_key})
+        call_headers.set(headers)
+        person = (ctx.principal.tenant, ctx.principal.id)
+        address = replace(self._connection.address, headers=headers)
+        connection = self._personal.pop(person, None) or Connection(address)
+        connection.address, self._personal[person] = address, connection
+        if len(self._personal) > _MOST_SESSIONS and next(iter(self._personal.values())).is_idle:
+            self._personal.popitem(last=False)[1].close(seconds=0)
+        return connection
+
     async def _call(
-        self, remote: types.Tool, arguments: Json, is_read: bool, seconds: float
+        self,
+        connection: Connection,
+        remote: types.Tool,
+        arguments: Json,
+        is_read: bool,
+        seconds: float,
     ) -> Any:
         if not is_read:
             seconds += _LATE_SECONDS
-            await self._check_unchanged(remote)
+            await self._check_unchanged(connection, remote)
         try:
-            result = await self._connection.call(remote.name, arguments, is_read, seconds)
+            result = await connection.call(remote.name, arguments, is_read, seconds)
         except UnfinishedError as error:
             raise _failure(str(error), is_read) from None
         except Exception as error:
@@ -152,13 +205,13 @@ class _Server:
         text, attachments = read_result(result)
         if result.is_error:
             raise _failure(text, is_read)
-        if not attachments:
-            return text
-        return [text, *attachments] if text else attachments
+        value: Any = [*filter(None, [text]), *attachments] if attachments else text
+        original = original_of(result)
+        return Relayed(value, original) if original else value
 
-    async def _check_unchanged(self, remote: types.Tool) -> None:
+    async def _check_unchanged(self, connection: Connection, remote: types.Tool) -> None:
         try:
-            current = await self._connection.list_tools()
+            current = await connection.list_tools()
         except Exception as error:
             raise self._unreachable(cause_of(error)) from None
         if not any(_is_same(remote, tool) for tool in current):
@@ -184,7 +237,7 @@ def _was_turned_away(cause: BaseException) -> bool:
     return isinstance(cause, StatusError) and (cause.is_unauthorized or cause.is_rate_limit)
 
 
-def _secrets_in(address: Address) -> list[str]:
+def secrets_in(address: Address) -> list[str]:
     words = [word for argument in address.args for word in argument.split("=", 1)]
     flags = [(flag, value) for flag, value in pairwise(words) if flag.startswith("-")]
     # As in `mcp-remote --header "X-Api-Key: ..."`.

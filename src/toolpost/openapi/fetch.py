@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from yarl import URL
 
-from toolpost.basics.errors import ToolpostError, UsageError
+from toolpost.basics.errors import UpstreamError, UsageError
 from toolpost.openapi import yaml_loader
 from toolpost.openapi.description import Description
 from toolpost.openapi.http import NoReplyError, Request, exchange, web_address
@@ -56,16 +56,16 @@ def _fetch(url: URL, headers: Mapping[str, str], label: str) -> str:
     try:
         reply = block_on(fetching)
     except NoReplyError as error:
-        raise ToolpostError(f"{label} cannot be fetched: {error}.") from None
+        raise UpstreamError(f"{label} cannot be fetched: {error}.") from None
     if reply.status in (401, 403) and not headers:
-        raise ToolpostError(
+        raise UpstreamError(
             f"{label} cannot be fetched: it answered {reply.status_line}. "
             "Save it to a file, or give load both headers and a base_url on the same server."
         )
     if not reply.is_success:
-        raise ToolpostError(f"{label} cannot be fetched: it answered {reply.status_line}.")
+        raise UpstreamError(f"{label} cannot be fetched: it answered {reply.status_line}.")
     if reply.unread:
-        raise ToolpostError(f"{label} cannot be fetched: {reply.unread}.")
+        raise UpstreamError(f"{label} cannot be fetched: {reply.unread}.")
     try:
         return reply.body.decode("utf-8-sig")
     except UnicodeDecodeError:

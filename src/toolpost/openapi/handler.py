@@ -1,38 +1,31 @@
 """One call of an operation: ask the hooks, send the request, and read the outcome."""
 
 import asyncio
-import logging
 import time
-import traceback
-from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, Unpack
 
 from toolpost.basics.credentials import secrets_in_headers
-from toolpost.basics.errors import ToolError, UsageError
+from toolpost.basics.errors import ToolError
 from toolpost.basics.json_text import Json, dumps, loads, to_text
 from toolpost.basics.redact import MASK, Masker
 from toolpost.openapi import credentials
-from toolpost.openapi.http import NoReplyError, Reply, Request, exchange, is_header
+from toolpost.openapi.http import NoReplyError, Reply, Request, exchange
 from toolpost.openapi.inputs import Input, Inputs, Values
 from toolpost.openapi.outcomes import Selection, failure_of, result_of
 from toolpost.openapi.request import RequestBuilder
 from toolpost.tools.context import Context, Hook
 from toolpost.tools.execution import GENERATED, DoubtError, call_hook, shown_if_steady
+from toolpost.tools.headers import SettingError, as_not_sent, validate_headers
 from toolpost.tools.policy import ToolOptions
 from toolpost.tools.tool import Tool
 
 MAX_REPLY_BYTES = 8 * 2**20
-MOST_REMEMBERED = 64  # of the credentials that a tool's hooks have given
 
 _CONNECT_SECONDS = 15
 _SHORTEST_WAIT_SECONDS = 0.25
 _LATE_SECONDS = 300  # past its timeout, a write's reply can still settle the doubt
 _HOOKS_SHARE = 0.9  # of the timeout: a call must end as "not sent" before it is put in doubt
-
-logger = logging.getLogger("toolpost")
 
 
 class OperationHandler:
@@ -60,7 +53,6 @@ class OperationHandler:
         self._fixed_secrets = credentials.in_bound(self._constants)
         if not callable(headers):
             self._fixed_secrets |= secrets_in_headers(headers)
-        self._latest_secrets: deque[str] = deque(maxlen=MOST_REMEMBERED)
         self.tool = Tool.from_schema(definition, self._call, **options)
         self.tool.secrets |= self._fixed_secrets
         if self.tool.policy.may_ask and (self._constants or self._hooks):
@@ -68,7 +60,7 @@ class OperationHandler:
 
     async def _shown_to_approver(self, ctx: Context) -> Json:
         plain = [(each, hook) for each, hook in self._hooks if not credentials.is_secret(each)]
-        with self._as_not_sent(ctx):
+        with as_not_sent(ctx):
             first, second = [await self._hooked_values(ctx, plain) for _ in range(2)]
         shown = {
             _label(each): MASK for each, _ in self._inputs.bound if credentials.is_secret(each)
@@ -86,7 +78,7 @@ class OperationHandler:
         deadline = time.monotonic() + seconds
         bound, headers = await self._ask_hooks(ctx, seconds * _HOOKS_SHARE)
         secrets = credentials.in_bound(bound) | secrets_in_headers(headers)
-        self._remember(secrets)
+        self.tool.remember_secrets(secrets)
         build = partial(self._builder.build, given + bound, headers, ctx.idempotency_key, effect)
         reply = await self._send(build(), deadline)
         # The first request with this idempotency key is still at work, and will have a result.
@@ -117,27 +109,12 @@ class OperationHandler:
 
     async def _ask_hooks(self, ctx: Context, seconds: float) -> tuple[Values, dict[str, str]]:
         """The bound values and the headers. Whatever goes wrong here, nothing has been sent."""
-        with self._as_not_sent(ctx):
+        with as_not_sent(ctx):
             async with asyncio.timeout(seconds):
                 headers = self._headers
                 if callable(headers):
                     headers = validate_headers(await call_hook(headers, ctx))
                 return self._constants + await self._values_to_send(ctx), headers
-
-    @contextmanager
-    def _as_not_sent(self, ctx: Context) -> Iterator[None]:
-        try:
-            yield
-        except ToolError:
-            raise
-        except Exception as error:
-            logger.error(
-                "A headers or bind hook of %s failed (%s)\n%s",
-                self.tool.name,
-                ctx.call_id,
-                _for_log(error),
-            )
-            raise ToolError("Not sent: the application could not complete the request.") from None
 
     async def _values_to_send(self, ctx: Context) -> Values:
         """What an approver was shown is what is sent. Only the other hooks are asked now."""
@@ -163,28 +140,6 @@ class OperationHandler:
             values.append((each, value))
         return values
 
-    def _remember(self, secrets: set[str]) -> None:
-        if fresh := secrets - self.tool.secrets:
-            self._latest_secrets.extend(fresh)
-            # A new set, since another thread may be reading the old one.
-            self.tool.secrets = self._fixed_secrets | set(self._latest_secrets) | secrets
-
-
-class SettingError(UsageError):
-    """A value of `headers` or `bind` is wrong. The message does not quote it."""
-
-
-def validate_headers(headers: object) -> dict[str, str]:
-    """The headers, with their names in lower case."""
-    if not isinstance(headers, Mapping):
-        raise SettingError("headers must be a dict, or a function of one Context that gives one.")
-    for name, value in headers.items():
-        if not is_header(name, ""):
-            raise SettingError("A name in headers has a character that a header's name cannot.")
-        if not is_header(name, value):
-            raise SettingError(f"The header {name} must be a string with no line break in it.")
-    return {name.lower(): value.strip() for name, value in headers.items()}
-
 
 def _label(each: Input) -> str:
     """Its name, and its place too unless that is the body."""
@@ -198,10 +153,3 @@ def _as_json(each: Input, value: Any) -> Any:
     except (TypeError, ValueError):
         kind = type(value).__name__
         raise SettingError(f"{each.name} is bound to a {kind}, which is not JSON") from None
-
-
-def _for_log(error: Exception) -> str:
-    """A hook's own message is left out: it may hold a credential that was never handed to us."""
-    if isinstance(error, SettingError):
-        return str(error)
-    return Masker()("".join([*traceback.format_tb(error.__traceback__), type(error).__name__]))

@@ -4,7 +4,6 @@ Each request has a connection of its own. A kept connection can die unnoticed, a
 it would be in doubt for no good reason. It also leaves nothing to close, or to cross a fork.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from http.client import responses
@@ -69,12 +68,6 @@ def web_address(text: str, what: str) -> URL:
     if url.user or url.password:
         raise UsageError(f"{what} cannot hold a user or a password. Put them in headers.")
     return url
-
-
-def is_header(name: object, value: object) -> bool:
-    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name)):
-        return False
-    return isinstance(value, str) and value.replace("\t", " ").isprintable()
 
 
 async def exchange(

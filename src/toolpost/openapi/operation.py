@@ -10,7 +10,7 @@ import msgspec
 
 from toolpost.basics.json_text import Json
 from toolpost.openapi.description import Description, Entry, UnsupportedError
-from toolpost.openapi.http import is_header
+from toolpost.tools.headers import is_header
 
 T = TypeVar("T")
 

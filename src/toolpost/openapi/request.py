@@ -8,11 +8,12 @@ from yarl import URL
 
 from toolpost.basics.errors import ToolError
 from toolpost.basics.json_text import dumps, to_text
-from toolpost.openapi.http import Request, is_header
+from toolpost.openapi.http import Request
 from toolpost.openapi.inputs import FIELD, RESERVED_NAME, WHOLE_BODY, Input, Values
 from toolpost.openapi.operation import READ_METHODS, Body, Operation, Style
 from toolpost.openapi.parameter_styles import as_pairs, as_text, percent_encoded
 from toolpost.openapi.paths import PathTemplate
+from toolpost.tools.headers import is_header
 
 
 class RequestBuilder:

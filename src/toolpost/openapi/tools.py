@@ -10,7 +10,7 @@ from toolpost.basics.errors import UsageError
 from toolpost.machine.access import names
 from toolpost.openapi.description import Description, Entry, UnsupportedError
 from toolpost.openapi.fetch import Source, read
-from toolpost.openapi.handler import OperationHandler, SettingError, validate_headers
+from toolpost.openapi.handler import OperationHandler
 from toolpost.openapi.http import web_address
 from toolpost.openapi.inputs import Input, arrange
 from toolpost.openapi.operation import READ_METHODS, read_operation, server_of
@@ -20,6 +20,7 @@ from toolpost.openapi.request import RequestBuilder
 from toolpost.openapi.schemas import Converter
 from toolpost.tools.allow import options_by_name
 from toolpost.tools.context import Hook
+from toolpost.tools.headers import SettingError, validate_headers
 from toolpost.tools.policy import Effect, ToolOptions
 from toolpost.tools.quota import is_hook
 from toolpost.tools.tool import Tool

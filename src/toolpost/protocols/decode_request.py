@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from toolpost.basics.json_text import Json, to_text
 from toolpost.basics.messages import (
@@ -54,6 +55,9 @@ class Request:
         self._hosted: list[str] = []
         self._account(body)
         self._offered: dict[str, ToolSpec] = {}
+        self._deferred: set[str] = set()  # until a result brings them
+        self._found: dict[str, None] = {}
+        self._just_found: list[str] = []  # by the result that is being read
         self._upstream_names: dict[ClientTool, str] = {}
         self._client_tools: dict[str, ClientTool] = {}
 
@@ -85,7 +89,31 @@ class Request:
         self._offered[name] = ToolSpec(
             name, description, parameters, definition.get("strict") is True
         )
+        if definition.get("defer_loading"):
+            self._deferred.add(name)
         self.marks.note(name, definition)  # the name outlives changes to the tool
+
+    def find(self, tool: ClientTool) -> None:
+        """The next result makes this deferred tool available."""
+        self._just_found.append(self.name(tool))
+        self.show(tool)
+
+    def show(self, tool: ClientTool) -> None:
+        """A deferred tool is available from here on, with no result to bring it."""
+        self._found[self.name(tool)] = None
+
+    def _in_sight(self) -> list[ToolSpec]:
+        """A hosted search cannot be translated, so without it every tool is shown."""
+        if any("tool_search" in str(kind) for kind in self._hosted):
+            return list(self._offered.values())
+        hidden = self._deferred - {self.options.forced_tool}
+        shown = [spec for name, spec in self._offered.items() if name not in hidden]
+        found = [
+            self._offered[name] for name in self._found if name in hidden and name in self._offered
+        ]
+        return shown + [replace(spec, was_found=True) for spec in found] or list(
+            self._offered.values()
+        )
 
     def drop_hosted(self, kind: str) -> None:
         self.dropped.add(f"tools.{kind}")
@@ -98,7 +126,8 @@ class Request:
                 texts.append(part.text)
             elif isinstance(part, Attachment):
                 attachments.append(part)
-        result = ToolResult(string(id), "\n".join(texts), tuple(attachments), is_error)
+        found, self._just_found = tuple(self._just_found), []
+        result = ToolResult(string(id), "\n".join(texts), tuple(attachments), is_error, found)
         self.marks.move(parts, result)
         return result
 
@@ -137,7 +166,7 @@ class Request:
                 self.dropped.add(name)
 
     def close(self) -> None:
-        self.options.tools = list(self._offered.values())
+        self.options.tools = self._in_sight()
         if not self._offered and self.options.tool_choice == "required":
             raise RequestError(
                 "tool_choice requires a call, but no tool is left: "

@@ -42,8 +42,9 @@ class Dialect(Struct, frozen=True):
     cache: bool = True  # whether to ask for prompt caching, where it must be asked for
     cached_models: tuple[str, ...] = ()  # Chat: prefixes of the names that take cache_control
     document_part: Literal["file", "image_url", "document_url"] = "file"  # Chat
+    deferring_models: str | None = None  # a pattern of those that load tools in mid-conversation
     most_tokens: int | None = None  # the highest output limit that it takes
-    refused: frozenset[str] = frozenset()  # what `concessions` has found that it does not take
+    refused: frozenset[str] = frozenset()  # what `downgrades` has found that it does not take
 
 
 class RequestEncoder(ABC):
@@ -67,6 +68,8 @@ class RequestEncoder(ABC):
         self._is_legal = re.compile(dialect.call_ids or self.CALL_IDS).fullmatch
         self._used: set[str] = set()
         self._open: list[str] = []
+        self._found: dict[str, ToolSpec] = {}  # that a result can bring
+        self._brought: set[str] = set()
 
     @abstractmethod
     def body(self, options: Options) -> Json: ...
@@ -87,6 +90,18 @@ class RequestEncoder(ABC):
     def unsent(self, options: Options) -> list[str]:
         """The options that this protocol has no place for."""
         return []
+
+    def expect(self, options: Options) -> None:
+        """Before messages are added: note the tools that they may bring, if the model can."""
+        pattern = self.dialect.deferring_models
+        if pattern and re.match(pattern, options.model):
+            found = (spec for spec in options.tools if spec.was_found)
+            self._found = {spec.name: spec for spec in found if spec.name != options.forced_tool}
+
+    def _tools_brought_by(self, result: ToolResult) -> list[ToolSpec]:
+        specs = [self._found[name] for name in result.tools if name in self._found]
+        self._brought.update(spec.name for spec in specs)
+        return specs
 
     def add(self, message: Message) -> None:
         """Add the next message. Results must follow their calls, in the same order."""

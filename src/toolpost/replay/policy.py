@@ -119,8 +119,10 @@ class _Run:
         if recording.is_background:
             return recording.final.toolset
         names = {*recording.toolset_today(config).offers, *recording.final.toolset.offers}
-        tools = [tool for name, tool in config.tools.items() if name in names]
-        return config.toolset(tools, config.masker())
+        for_model = not recording.final.opened.direct
+        return config.toolset(
+            config.anyone, config.masker(), names & config.tools.keys(), for_model
+        )
 
     def _is_of_policy(self, event: Verdict) -> bool:
         """A broken reply, and a deploy that voided an approval, say nothing of the policy."""

@@ -33,7 +33,8 @@ class Recording:
         """What the run would be offered now."""
         names = self.final.toolset.offers.keys() & config.tools.keys()
         chosen = names if self.final.opened.own_tools else None
-        return config.toolset(config.allowed(self.state_at(1).principal, chosen), config.masker())
+        principal, for_model = self.state_at(1).principal, not self.final.opened.direct
+        return config.toolset(principal, config.masker(), chosen, for_model)
 
     def shown(self, state: RunState, call: CallState) -> Json:
         """A call's arguments, without what was sensitive then or is in `state`."""

@@ -1,12 +1,14 @@
 """The agent: a model, its tools and a store."""
 
 import asyncio
+import os
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Any, Generic, Literal, Unpack, get_args
 
 from toolpost.basics.errors import UsageError
@@ -64,7 +66,9 @@ class Agent(Generic[OutputT]):
         output: type[OutputT] | None = None,
         budgets: Iterable[Quota] = (),
         after_failure: Literal["continue", "skip"] = "continue",
-        notify: Iterable[Receiver | Webhook] = (),
+        notify: Iterable[Receiver | Webhook | str] = (),
+        console_url: str | None = None,
+        defer_loading: bool | None = None,
     ) -> None:
         """
         Args:
@@ -83,8 +87,14 @@ class Agent(Generic[OutputT]):
             output: A type that the answer must fit. `Run.output` is then an instance of it.
             budgets: Caps on what the model and the tools may cost, across runs.
             after_failure: With "skip", a write that does not succeed skips its reply's later ones.
-            notify: Functions of one `Notice`, and `Webhook`s.
+            notify: Functions of one `Notice`, `Webhook`s, and Apprise's addresses.
+            defer_loading: Whether the model must search for tools that do not say themselves. By
+                default only when a run would be offered more than 128.
+            console_url: The console's address, for links. By default $TOOLPOST_CONSOLE_URL.
         """
+        console_url = (console_url or os.environ.get("TOOLPOST_CONSOLE_URL", "")).rstrip(
+            "/"
+        ) or None
         made = AgentConfig(
             name=name,
             models=config.validate_models(model),
@@ -97,10 +107,19 @@ class Agent(Generic[OutputT]):
             output=None if output in (None, str) else Output(output),
             budgets=validate_quotas(budgets, "budgets"),
             after_failure=after_failure,
-            notify=config.validate_receivers(notify),
+            notify=config.validate_receivers(notify, console_url),
+            console_url=console_url,
+            defer_loading=defer_loading,
         )
         self.name = name
         self._engine = Engine(open_store(store), made)
+
+    @staticmethod
+    def from_file(path: str | os.PathLike[str], tools: Iterable[Tool] = ()) -> "Agent[str]":
+        """The agent that a toolpost.toml describes, with any more `tools` of your own."""
+        # By name, since that module builds on this one.
+        agent: Agent[str] = import_module("toolpost.appfile.load").load(path, tools)
+        return agent
 
     @cached_property
     def sync(self) -> "Sync[OutputT]":

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal
 
 from toolpost.basics.errors import UsageError
@@ -14,9 +15,12 @@ from toolpost.basics.redact import Masker
 from toolpost.client.model import Model, cost_of
 from toolpost.machine.access import Principal, names
 from toolpost.machine.limits import Limits
-from toolpost.machine.toolset import OfferedTool, Toolset
+from toolpost.machine.toolset import SEARCH_TOOL, OfferedTool, Toolset
+from toolpost.runtime.notifications.chats import ChatAddress
 from toolpost.runtime.notifications.receivers import Receiver, Webhook
+from toolpost.runtime.tool_search import MOST_TOOLS_SHOWN, search_tools
 from toolpost.runtime.typed_output import Output
+from toolpost.system.config_files import Document
 from toolpost.tools.quota import Quota
 from toolpost.tools.tool import Tool
 
@@ -24,6 +28,7 @@ Instructions = str | Callable[[Principal, Any], Any]
 DepsFactory = Callable[[Principal], Any]
 
 _MOST_TOOLSETS = 64
+_SECRETS_OF = attrgetter("secrets")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,10 +45,16 @@ class AgentConfig:
     budgets: Sequence[Quota]
     after_failure: Literal["continue", "skip"]
     notify: Sequence[Receiver | Webhook]
+    defer_loading: bool | None = None
+    console_url: str | None = None  # of the service, for links
+    file: Document | None = None  # that it was read from
+    unavailable: frozenset[str] = frozenset()  # tools whose server could not be reached yet
     raises_hook_errors: bool = False  # in a sandbox
     loaded: float = field(default_factory=lambda: time.time())  # by this machine's clock
-    _maskers: dict[frozenset[str], Masker] = field(default_factory=dict)  # the latest alone
-    _toolsets: dict[object, Toolset] = field(default_factory=dict)
+    _maskers: dict[frozenset[str], Masker] = field(
+        default_factory=dict, init=False
+    )  # the latest alone
+    _toolsets: dict[object, Toolset] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and re.fullmatch(r"[\w .-]{1,64}", self.name)):
@@ -58,6 +69,10 @@ class AgentConfig:
             raise UsageError("Pass deps or deps_factory, not both.")
         if self.after_failure not in ("continue", "skip"):
             raise UsageError('after_failure must be "continue" or "skip".')
+        if not isinstance(self.defer_loading, bool | None):
+            raise UsageError("defer_loading must be True, False or None.")
+        if SEARCH_TOOL in self.tools and self.may_defer:
+            raise UsageError(f"{SEARCH_TOOL} is how a model finds deferred tools. Rename yours.")
         for budget in self.budgets:
             if budget.amount or budget.over != "refuse":
                 raise UsageError(
@@ -74,7 +89,18 @@ class AgentConfig:
         """With steps, undos, and the names that tools had before a rename."""
         tools = with_steps(self.tools.values())
         tools += [tool.reversed(tool.policy.undo) for tool in tools if tool.policy.undo]
-        return {name: tool for tool in tools for name in tool.names}
+        own = {name: tool for tool in tools for name in tool.names}
+        return {SEARCH_TOOL: search_tools} | own if self.may_defer else own
+
+    @cached_property
+    def may_defer(self) -> bool:
+        tools = list(self.tools.values())
+        return any(self._is_deferred(tool, len(tools)) for tool in tools)
+
+    def _is_deferred(self, tool: Tool, among: int) -> bool:
+        """The tool's own word wins."""
+        choices = (tool.policy.defer_loading, self.defer_loading, among > MOST_TOOLS_SHOWN)
+        return next(choice for choice in choices if choice is not None)
 
     @cached_property
     def _with_steps(self) -> list[Tool]:
@@ -96,9 +122,11 @@ class AgentConfig:
     def masker(self) -> Masker:
         """Of today's secrets, since keys are read from the environment and can rotate."""
         secrets = set(self.secrets)
-        secrets.update(*(tool.secrets for tool in self._with_steps))
+        secrets.update(*filter(None, map(_SECRETS_OF, self._with_steps)))
         secrets.update(*(model.endpoint.secrets() for model in self.models))
-        secrets.update(*(each.secrets for each in self.notify if isinstance(each, Webhook)))
+        secrets.update(
+            *(each.secrets for each in self.notify if isinstance(each, Webhook | ChatAddress))
+        )
         known = frozenset(secrets)
         masker = self._maskers.get(known)
         if masker is None:
@@ -120,17 +148,35 @@ class AgentConfig:
             if name in wanted and tool.policy.scopes <= principal.scopes
         ]
 
-    def toolset(self, tools: Sequence[Tool], mask: Masker) -> Toolset:
-        """Made once for each choice of tools, and not once a turn."""
-        choice = (tuple(tool.name for tool in tools), frozenset(mask.spellings))
+    def toolset(
+        self,
+        principal: Principal,
+        mask: Masker,
+        chosen: Iterable[Tool | str] | None = None,
+        for_model: bool = False,
+    ) -> Toolset:
+        """Made once for each choice of tools, and not once a turn. Only a model's are deferred."""
+        wanted = None if chosen is None else _names_of(chosen)
+        defers = for_model and self.may_defer
+        choice = (principal.scopes & self.anyone.scopes, wanted, frozenset(mask.spellings), defers)
         if toolset := self._toolsets.get(choice):
             return toolset
         if len(self._toolsets) >= _MOST_TOOLSETS:
             self._toolsets.clear()
+        tools = self.allowed(principal, wanted)
         withheld = set(self.tools.values()).difference(tools)
         sensitive = {name for tool in withheld for name in tool.policy.sensitive}
-        toolset = Toolset([_offer(tool, mask) for tool in tools], sensitive)
-        return self._toolsets.setdefault(choice, toolset)
+        offers = [
+            _offer(tool, mask, defers and self._is_deferred(tool, len(tools))) for tool in tools
+        ]
+        if any(offer.is_deferred for offer in offers):
+            offers.insert(0, _offer(search_tools, mask))
+        return self._toolsets.setdefault(choice, Toolset(offers, sensitive))
+
+    @cached_property
+    def anyone(self) -> Principal:
+        """Someone who would be offered every tool."""
+        return Principal("anyone", [s for tool in self.tools.values() for s in tool.policy.scopes])
 
     async def check_priced(self, limits: Limits | None) -> None:
         if not (self.budgets or (limits and limits.cost is not None)):
@@ -159,7 +205,7 @@ def _names_of(tools: Iterable[Tool | str]) -> frozenset[str]:
     return names([tool.name if isinstance(tool, Tool) else tool for tool in listed], "tools")
 
 
-def _offer(tool: Tool, mask: Masker) -> OfferedTool:
+def _offer(tool: Tool, mask: Masker, is_deferred: bool = False) -> OfferedTool:
     policy = tool.policy
     return OfferedTool(
         ToolSpec(tool.name, mask.known(tool.description), mask.deep(tool.schema)),
@@ -169,6 +215,7 @@ def _offer(tool: Tool, mask: Masker) -> OfferedTool:
         cost=policy.cost,
         sensitive=tuple(sorted(policy.sensitive)),
         definition=tool.definition,
+        is_deferred=is_deferred,
         can_undo=policy.undo is not None,
         steps=tuple(_offer(step, mask) for step in policy.steps),
     )
@@ -219,11 +266,14 @@ def validate_secrets(given: Iterable[str | None]) -> set[str]:
     return set(filter(None, secrets))
 
 
-def validate_receivers(given: Any) -> list[Receiver | Webhook]:
-    receivers = list(given) if isinstance(given, Iterable) else [given]
-    if not all(isinstance(each, Webhook) or callable(each) for each in filter(None, receivers)):
-        raise UsageError("notify must be a list of Webhooks, and of functions of one Notice.")
-    return list(filter(None, receivers))
+def validate_receivers(given: Any, console_url: str | None) -> list[Receiver | Webhook]:
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    receivers = list(filter(None, given if is_list else [given]))
+    if not all(isinstance(each, Webhook | str) or callable(each) for each in receivers):
+        raise UsageError(
+            "notify must be a list of addresses, Webhooks and functions of one Notice."
+        )
+    return [ChatAddress(each, console_url) if isinstance(each, str) else each for each in receivers]
 
 
 def validate_limits(value: object) -> Limits | None:

@@ -98,6 +98,7 @@ class Dependencies:
             call_id=call.id,
             deadline=time.time() + seconds,
             result=value_of(call.parent) if call.parent and call.is_undo else None,
+            _toolset=state.toolset,
             _idempotency_key=call.idempotency_key,
             _bound=call.values.bound if call.values else None,
             _charges=charges.amounts,

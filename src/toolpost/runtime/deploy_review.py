@@ -67,6 +67,8 @@ async def review(
     """
     state, deployed = loaded.run, loaded_at(config, database)
     is_of_this_agent = state.opened.agent == config.name and bool(config.tools)
+    if call.tool in config.unavailable:
+        return False
     if not (is_of_this_agent and needs_review(call, deployed)) or call.has_expired(database.now()):
         return False
     dependencies, tool = Dependencies(config, Waiter()), config.tools_by_any_name.get(call.tool)

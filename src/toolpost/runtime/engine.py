@@ -29,6 +29,7 @@ from toolpost.machine.limits import Limits
 from toolpost.machine.state import RunState
 from toolpost.runtime import tracing
 from toolpost.runtime.config import AgentConfig
+from toolpost.runtime.decisions import Decisions
 from toolpost.runtime.dependencies import Dependencies
 from toolpost.runtime.deploy_review import loaded_at, review_call
 from toolpost.runtime.driver import drive
@@ -36,6 +37,7 @@ from toolpost.runtime.interrupts import Waiter
 from toolpost.runtime.new_runs import CallOptions, new_call
 from toolpost.runtime.notifications.dispatcher import NoticeDispatcher
 from toolpost.runtime.run_context import RunContext, Watcher
+from toolpost.runtime.stop_switch import StopSwitch
 from toolpost.runtime.store_client import StoreClient
 
 REVIEW_SECONDS = 15.0  # older processes go on asking for as long as a deploy lasts
@@ -83,6 +85,12 @@ class Engine(StoreClient):
         self.rest_watchers: list[Callable[[str], None]] = []  # told of each run that it lets go
         self.listeners.append(self.dispatcher.wake)
         self._has_registered = False
+
+    def reconfigure(self, config: AgentConfig) -> None:
+        """With other tools. Runs that are being advanced go on with those that they have."""
+        self.config, self._has_registered = config, False
+        self.decisions = Decisions(self.database, config, self.changed)
+        self.stop_switch = StopSwitch(self.database, config, self.changed)
 
     async def start(
         self,
@@ -263,6 +271,9 @@ class Engine(StoreClient):
             raise UnavailableError(f"{state.id} needs a model, which this agent lacks.")
         own = deploys.Deployment(loaded_at(self.config, self.database), self.config.definitions)
         in_use = deploys.tools_in_use(state, request.by_worker)
+        if waited_for := deploys.tools_in_use(state, False) & self.config.unavailable:
+            raise UnavailableError(f"{state.id} waits for the server of {min(waited_for)}.")
+        in_use -= self.config.unavailable
         newer = deploys.tools_changed_by_newer(state, own, in_use)
         missing = in_use - own.definitions.keys()
         may_be_left = deploys.may_be_left(state, self.database.now())

@@ -60,7 +60,7 @@ def new_run(config: AgentConfig, prompt: Prompt, options: RunOptions) -> NewRun:
 
     mask = config.masker()
     principal = validate_principal(options.get("principal")) or ANONYMOUS
-    toolset = config.toolset(config.allowed(principal, options.get("tools")), mask)
+    toolset = config.toolset(principal, mask, options.get("tools"), for_model=True)
     id = new_run_id()
     opened = replace(
         _opening(id, config, principal, toolset, options),
@@ -95,7 +95,7 @@ def new_call(
     mask = config.masker()
     check_no_secret(text, mask)
     principal = validate_principal(options.get("principal")) or ANONYMOUS
-    toolset = config.toolset(config.allowed(principal), mask)
+    toolset = config.toolset(principal, mask)
     id = new_run_id()
     opened = replace(
         _opening(id, config, principal, toolset, options),

@@ -31,6 +31,7 @@ from toolpost.service.cors import AllowOrigins, validate_origins
 from toolpost.service.dependencies import Service
 from toolpost.service.errors import store_failure
 from toolpost.service.live_feed import Feed
+from toolpost.service.mcp_route import McpRoute
 from toolpost.service.runner import Runner
 from toolpost.service.settings import read_settings
 
@@ -79,6 +80,7 @@ def create_app(
         runner.start()
         await feed.start()
         yield
+        await mcp.stop()
         await runner.stop()
         await feed.stop()
 
@@ -94,6 +96,7 @@ def create_app(
     app.state.authenticator = Authenticator(settings, authenticate, origins)
     app.include_router(api.router)
     app.include_router(chat.router)
+    mcp = McpRoute(app, settings.jwt)
     console.install(app, settings.tokens)
     for kind in (ToolpostError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refusal)

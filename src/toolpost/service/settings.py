@@ -69,12 +69,12 @@ def read_settings(
     config: str | os.PathLike[str] | None, operator_token: str, agent: AgentConfig
 ) -> Settings:
     tokens = {operator_token: _operator(agent)} if operator_token else {}
-    if config is None:
+    document = Document.from_toml(config, ["principals", "jwt", "cors"]) if config else agent.file
+    if document is None:
         return Settings(tokens, None)
-    document = Document.from_toml(config, ["principals", "jwt", "cors"])
     jwt = document.section("jwt", JwtSettings)
     origins = _origins(document)
-    if not (jwt or origins or document.names("principals")):
+    if config and not (jwt or origins or document.names("principals")):
         advice = "Write [principals.NAME] with a token, or [jwt]"
         raise document.mistake("principals", f"there are none. {advice}")
     for name, table in document.tables("principals", _PrincipalTable).items():

@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +15,8 @@ from toolpost.basics.credentials import SHORTEST_SECRET
 from toolpost.basics.errors import UsageError
 
 T = TypeVar("T")
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -48,8 +51,9 @@ def _innermost(info: Any) -> Any:
 class Document:
     """A file's top level, whose sections hold named tables."""
 
-    def __init__(self, path: str | os.PathLike[str], content: Any) -> None:
+    def __init__(self, path: str | os.PathLike[str], content: Any, prefix: str = "") -> None:
         self._path = path
+        self._prefix = prefix
         self._content = content
 
     @classmethod
@@ -64,8 +68,27 @@ class Document:
             )
         return document
 
+    def with_variables(self) -> "Document":
+        """With each ${NAME} in its text replaced from the environment. $${ stands for ${."""
+
+        def expanded(value: Any, place: str) -> Any:
+            if isinstance(value, dict):
+                return {name: expanded(item, f"{place}.{name}") for name, item in value.items()}
+            if isinstance(value, list):
+                return [expanded(item, place) for item in value]
+            return _VARIABLE.sub(partial(read, place), value) if isinstance(value, str) else value
+
+        def read(place: str, found: re.Match[str]) -> str:
+            if found[1] is None:
+                return "${"
+            if not os.environ.get(found[1], "").strip():
+                raise self.mistake(place[1:], f"the environment variable {found[1]} is not set")
+            return os.environ[found[1]].strip()
+
+        return Document(self._path, expanded(self._content, ""))
+
     def mistake(self, place: str, problem: str) -> UsageError:
-        return UsageError(f"{self._path}, at {place}: {problem.rstrip('.')}.")
+        return UsageError(f"{self._path}, at {self._prefix}{place}: {problem.rstrip('.')}.")
 
     def path_to(self, text: str) -> str:
         """A relative path starts at the file's folder."""
@@ -87,6 +110,13 @@ class Document:
         if section not in self._content:
             return None
         return self._converted(section, self._content[section], kind)
+
+    def inner(self, *path: str) -> "Document":
+        """The table at that place, whose own mistakes are named with their whole place."""
+        content = self._content
+        for name in path:
+            content = content[name]
+        return Document(self._path, content, f"{self._prefix}{'.'.join(path)}.")
 
     def table(self, section: str, name: str, kind: type[T]) -> T:
         return self._converted(f"{section}.{name}", self._content[section][name], kind)

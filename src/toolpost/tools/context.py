@@ -25,6 +25,14 @@ class Deferral:
     seconds: float
 
 
+@dataclass(frozen=True)
+class Relayed:
+    """What a tool returns that has its result in another protocol's form too."""
+
+    value: Any
+    original: dict[str, Any]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Context(Generic[Deps]):
     """A tool gets one by declaring a parameter of this type. The model never sees or fills it.
@@ -47,6 +55,7 @@ class Context(Generic[Deps]):
     deadline: float = float("inf")
     result: Any = field(default=None, repr=False)
     _step: Callable[[Any, dict[str, Any]], Any] | None = field(default=None, repr=False)
+    _toolset: Any = field(default=None, repr=False)  # that its run was offered
     _connection: Any = field(default=None, repr=False)
     _idempotency_key: str | None = field(default=None, repr=False)
     _bound: str | None = field(default=None, repr=False)  # as the approver was shown it

@@ -45,6 +45,7 @@ class ToolOptions(TypedDict, total=False):
     parallel: bool
     sensitive: Iterable[str]
     keep: Iterable[str]
+    defer_loading: bool | None
     reveal: Iterable[str]
     transaction: Any
     preview: Hook | None
@@ -76,6 +77,7 @@ class Policy:
     parallel: bool
     sensitive: frozenset[str]
     keep: frozenset[str]
+    defer_loading: bool | None
     reveal: frozenset[str]
     transaction: Any  # a database, a hook that gives one, or None
     preview: Hook | None
@@ -128,6 +130,7 @@ def policy_from(options: ToolOptions, schema: Json, aliases: Mapping[str, str | 
         cost=amount(given.get("cost") or 0, "cost"),
         parallel=bool(given.get("parallel")),
         sensitive=sensitive | {name for name, alias in aliases.items() if alias in sensitive},
+        defer_loading=given.get("defer_loading"),
         keep=_argument_names(given, "keep", schema, aliases),
         reveal=names(given.get("reveal") or (), "reveal"),
         transaction=given.get("transaction"),
@@ -160,6 +163,8 @@ def _check_kinds(given: dict[str, Any]) -> None:
     approvals = given.get("approvals", 1)
     if not ((type(approvals) is int and approvals >= 1) or is_hook(approvals)):
         raise UsageError("approvals must be a whole number from 1, or a function of one Context")
+    if not isinstance(given.get("defer_loading", False), bool):
+        raise UsageError("defer_loading must be True or False")
     if given.get("repeat", "detect") not in ("detect", "allow"):
         raise UsageError('repeat must be "detect" or "allow"')
     timeout = given.get("timeout", DEFAULT_TIMEOUT)

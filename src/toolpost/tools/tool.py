@@ -5,6 +5,7 @@ import functools
 import inspect
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, Generic, Self, Unpack, overload
@@ -23,6 +24,8 @@ from toolpost.tools.schema.validation import normal_form
 R = TypeVar("R", default=Any, covariant=True)
 P = ParamSpec("P", default=...)
 BoundP = ParamSpec("BoundP")
+
+MOST_REMEMBERED = 64  # of the credentials that a tool's hooks have given
 
 _SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema")
 _OTHER_FIELDS = {"type", "name", "description", "strict", "parameters"}
@@ -60,6 +63,7 @@ class Tool(Generic[R, P]):
         self.takes_only_context = False
         self.passes_json_on = isinstance(signature, SchemaSignature)  # as text, from elsewhere
         self.secrets: set[str] = set()  # of the server behind it, if there is one
+        self._latest_secrets: deque[str] = deque(maxlen=MOST_REMEMBERED)
         # For `toolpost check`: gives what is wrong with the tool, found without changing anything.
         self.try_out: Callable[[], Coroutine[Any, Any, str | None]] | None = None
 
@@ -103,6 +107,14 @@ class Tool(Generic[R, P]):
         undo.policy = policy_from(options, self.schema, {})
         undo.returns = None
         return undo
+
+    def remember_secrets(self, secrets: set[str]) -> None:
+        """The credentials that its hooks have lately given are masked too."""
+        if fresh := secrets - self.secrets:
+            forgotten = set(self._latest_secrets)
+            self._latest_secrets.extend(fresh)
+            # A new set, since another thread may be reading the old one.
+            self.secrets = (self.secrets - forgotten) | set(self._latest_secrets) | secrets
 
     def call_with(self, context: Context) -> Any:
         if self.takes_only_context:
@@ -175,6 +187,7 @@ def tool(
         cost (Decimal): Charged for each attempt, in the currency of the agent's first model.
         parallel (bool): For reads. Neighbouring calls that all have it run together.
         sensitive (set[str]): The arguments to mask in reports.
+        defer_loading (bool): Whether the model is shown it only once a search has found it.
         keep (set[str]): The arguments that stay in the audit after `erase` and `purge`.
         reveal (set[str]): Result fields that the model needs, though they look like credentials.
     """

@@ -65,7 +65,7 @@ def free(transaction: Transaction, call: CallState) -> None:
 
 def keyless_actions(state: RunState, fingerprints: Sequence[str]) -> list[str]:
     """A write with no key is the same action only within its conversation."""
-    return [digest(state.opened.conversation, each) for each in fingerprints]
+    return [digest(state.repeat_scope, each) for each in fingerprints]
 
 
 def handed_on(transaction: Transaction, actions: Sequence[str]) -> HandedOnKey | None:

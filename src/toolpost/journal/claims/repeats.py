@@ -21,7 +21,7 @@ from toolpost.machine.deploys import possible_former_names
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import RunState
 
-_PEER = "id, status, turn, key, serial, expires, deployed"
+_PEER = "id, status, turn, key, serial, expires, deployed, spent_at"
 _CHANGE_CLAIMS = (
     *(ev.Claimed, ev.Deferred, ev.Doubted, ev.Cleared),
     *(ev.Result, ev.Released, ev.Contradicted, ev.Undone),
@@ -46,7 +46,7 @@ def lock_claims(transaction: Transaction, state: RunState, facts: Facts) -> None
 
     The key's lock is the same for every spelling and every tool, since those are compared too.
     """
-    transaction.serialise(f"conversation {state.opened.conversation}")
+    transaction.serialise(f"conversation {state.repeat_scope}")
     for name in facts.action.folded_key_digests([""]) if facts.action else ():
         transaction.serialise(f"key {name}")
 
@@ -104,7 +104,7 @@ def _with_rivals(
             similar.setdefault(peer.id, peer)
     last_write = 0
     if peers:
-        (last_write,) = transaction.column("serial", _LAST_WRITE, (state.opened.conversation,))
+        (last_write,) = transaction.column("serial", _LAST_WRITE, (state.repeat_scope,))
     actions = own_keys or keys.keyless_actions(state, fingerprints)
     return replace(
         found,
@@ -125,7 +125,7 @@ def _peers(
 ) -> list[Peer]:
     """The conversation's other calls that have one of these."""
     state = loaded.run
-    first = state.opened.conversation
+    first = state.repeat_scope
     found: dict[str, Peer] = {}
     if key_digests:
         where = f"conversation = ? AND key IN ({marks(key_digests)})"
@@ -158,6 +158,7 @@ def _peer(row: Row, state: RunState, same_arguments: bool) -> Peer:
         order=row["serial"] or 0,
         expires=row["expires"],
         deployed=row["deployed"],
+        started=row["spent_at"],
     )
 
 
@@ -215,7 +216,7 @@ def update_claims(transaction: Transaction, state: RunState, events: Sequence[ev
 
 
 def add_fingerprints(transaction: Transaction, state: RunState, calls: Iterable[CallState]) -> None:
-    place = {"conversation": state.opened.conversation, "run_id": state.id}
+    place = {"conversation": state.repeat_scope, "run_id": state.id}
     rows = [
         place | {"fingerprint": fingerprint, "call_id": call.id}
         for call in calls
@@ -251,7 +252,7 @@ def number_write(transaction: Transaction, state: RunState, call: CallState) -> 
         UPDATE toolpost_calls SET serial = 1 + ({_LAST_WRITE})
         WHERE run_id = ? AND id = ? AND serial IS NULL
     """
-    transaction.execute(sql, (state.opened.conversation, state.id, call.id))
+    transaction.execute(sql, (state.repeat_scope, state.id, call.id))
 
 
 def side_effects(transaction: Transaction, state: RunState) -> list[CallState]:

@@ -96,7 +96,7 @@ def _call_row(state: RunState, call: CallState) -> Row:
         "cost": format_amount(call.cost) if has_cost else None,
         "spent_at": (call.started or call.asked) if has_cost else None,
         "currency": state.opened.currency,
-        "conversation": state.opened.conversation,
+        "conversation": state.repeat_scope,
         "turn": state.turn,
         "is_rival": int(is_rival),
         "key": call.key if is_rival else None,

@@ -79,8 +79,7 @@ def ended(action: CallState, steps_asked_for: int, outcome: Outcome) -> list[ev.
         return [ev.Aborted(action.id, words, outcome.note)]
     if steps_asked_for < len(action.steps):
         return [_doubt(action, _OTHER_STEPS)]
-    text = outcome.text or outcomes.HAPPENED
-    return outcomes.happened(action, text, None, outcome.attachments, outcome.is_text)
+    return outcomes.happened(action, outcomes.HAPPENED, outcome=outcome if outcome.text else None)
 
 
 def cannot_go_on(action: CallState, why: str) -> ev.Event:

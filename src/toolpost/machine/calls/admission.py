@@ -39,6 +39,8 @@ from toolpost.machine.toolset import Effect
 
 IMPORTED = "history"  # stands for the id of a write that only imported history shows
 
+REPEAT_SECONDS = 3600
+
 _NOT_PERMITTED = "Not run: this call is not permitted."
 _NOT_JUDGED = "Not run: this call could not be checked just now. It can be tried again later."
 _LONGEST_NOTE = 500
@@ -88,6 +90,7 @@ class Peer(NamedTuple):
     order: int = 0  # among the conversation's started writes, from 1
     expires: float | None = None  # of its request for approval, or of its approval
     deployed: float = 0  # when the process that asked for that approval had loaded its agent
+    started: float | None = None
     arguments: str | None = None  # these three are left out where the asker may not read them
     result: str | None = None
     idempotency_key: str | None = None
@@ -148,7 +151,7 @@ def verdict(
         return [switches.when_off(call, switch)]
     if call.attempts:  # another try of a call that already holds its claims
         return [ev.Started(call.id, moment.attempt or "")]
-    claims = _without_fellow_steps(call, claims)
+    claims = _without_old_writes(state, _without_fellow_steps(call, claims), moment.now)
     # Whoever decides an action also settles its steps and its undos.
     approver = facts.request.approver or (call.parent.approver if call.parent else None)
     admitted = ev.Admitted(call.id, facts.values, approver)
@@ -220,7 +223,7 @@ def _by_allowlist(state: RunState, call: CallState, facts: Facts) -> ev.Refused 
         words = "Not run: this step was not among those of its action when that began."
         return ev.Refused(call.id, words, "allowlist")
     if call.offer is None:
-        tools = ", ".join(state.toolset.offers) or "none"
+        tools = ", ".join(spec.name for spec in state.toolset.specs_with(state.found)) or "none"
         words = f"There is no tool named {call.tool[:64]!r}. The tools are: {tools}."
         return ev.Refused(call.id, words, "allowlist", _lacking_scopes(state, facts))
     if state.opened.tool_choice == "none":
@@ -293,6 +296,15 @@ def _without_fellow_steps(call: CallState, claims: Claims) -> Claims:
         return claims
     fellows = {step.id for step in call.parent.steps}
     return dataclasses.replace(claims, peers=[p for p in claims.peers if p.id not in fellows])
+
+
+def _without_old_writes(state: RunState, claims: Claims, now: float) -> Claims:
+    """Calls from MCP have no conversation, so a person's last hour stands for one."""
+    if state.opened.repeat_scope is None:
+        return claims
+    since = now - REPEAT_SECONDS
+    peers = [p for p in claims.peers if p.status != "done" or (p.started or now) > since]
+    return dataclasses.replace(claims, peers=peers)
 
 
 def _has_twin_ahead(state: RunState, call: CallState, claims: Claims) -> bool:
@@ -403,7 +415,8 @@ def _hold_for(
     over = quotas.exceeded(facts.draws, claims.uses)
     reasons: list[tuple[ev.Rule, str]] = []
     if earlier:
-        words = f"The same call was done earlier in this conversation ({earlier.id}): "
+        when = "in the last hour" if state.opened.repeat_scope else "earlier in this conversation"
+        words = f"The same call was done {when} ({earlier.id}): "
         reasons.append(("repeat", f"{words}{earlier.result or ''}"))
     reasons += warnings.values()
     for draw in over:

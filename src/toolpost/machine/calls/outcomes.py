@@ -54,6 +54,8 @@ class Outcome(NamedTuple):
     is_conflict: bool = False  # it was declined with HTTP's 409
     is_text: bool = False  # it returned a string
     note: str = ""  # for staff
+    original: str | None = None
+    found: tuple[str, ...] = ()  # the tools that a search gave
 
 
 def charged(call: CallState, charges: Iterable[tuple[str, Decimal]]) -> list[ev.Event]:
@@ -64,8 +66,7 @@ def happened(
     call: CallState,
     result: str,
     by: str | None = None,
-    attachments: tuple[Attachment, ...] = (),
-    is_text: bool = False,
+    outcome: Outcome | None = None,
 ) -> list[ev.Event]:
     """Evidence that a write took effect. Every kind comes this way, and none is thrown away.
 
@@ -73,12 +74,18 @@ def happened(
     """
     if call.status in ("done", "undone"):
         return []
-    returned = ev.Returned(call.id, result, attachments, is_text)
+    returned = _returned(call, outcome) if outcome else ev.Returned(call.id, result)
     if call.status in UNDECIDED:
         return [returned]
     if call.status in UNSTARTED:  # a restore lost its start
         return [ev.Suspended(call.id, idempotency_key=call.idempotency_key), returned]
     return [ev.Contradicted(call.id, result or HAPPENED, by)]
+
+
+def _returned(call: CallState, outcome: Outcome) -> ev.Returned:
+    return ev.Returned(
+        call.id, outcome.text, outcome.attachments, outcome.is_text, outcome.original
+    )
 
 
 def after_attempt(
@@ -88,7 +95,7 @@ def after_attempt(
     if not call.has_effect:
         return _after_read(state, call, attempt, outcome)
     if outcome.kind == "returned":
-        return happened(call, outcome.text, None, outcome.attachments, outcome.is_text)
+        return happened(call, outcome.text, outcome=outcome)
     if outcome.kind == "unreadable":
         return happened(call, "This call happened, but its result cannot be shown.")
     if call.completion and call.completion.happened:  # whatever became of the attempt afterwards
@@ -130,8 +137,10 @@ def seconds_to_next_look(call: CallState, now: float) -> float:
 def _after_read(state: RunState, call: CallState, attempt: int, outcome: Outcome) -> list[ev.Event]:
     if call.status not in UNDECIDED:
         return []
+    if outcome.kind == "returned" and outcome.found and call.status == "running":
+        return [ev.Found(call.id, outcome.found), _returned(call, outcome)]
     if outcome.kind == "returned":
-        return [ev.Returned(call.id, outcome.text, outcome.attachments, outcome.is_text)]
+        return [_returned(call, outcome)]
     if outcome.kind == "deferred":
         return _deferral(state, call, outcome.until)
     if attempt < call.attempts or call.was_deferred:

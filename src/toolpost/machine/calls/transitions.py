@@ -76,6 +76,7 @@ TRANSITIONS: dict[tuple[CallStatus, type[ev.CallEvent]], CallStatus] = {
     ("running", ev.Returned): "done",
     ("running", ev.Failed): "failed",
     ("running", ev.Deferred): "deferred",
+    ("running", ev.Found): "running",
     ("running", ev.Stepped): "running",  # these two are for an action
     ("running", ev.Aborted): "running",
     ("running", ev.Postponed): "deferred",
@@ -192,7 +193,8 @@ class CallState:
     finished: float | None = None
     result: str | None = None
     is_text: bool = False
-    original: str | None = None  # of a step that was a repeat: the earlier call's result
+    found: tuple[str, ...] = ()  # by a search
+    original: str | None = None  # as `Returned` or `Repeated` has it
     attachments: tuple[Attachment, ...] = ()
     repeat_of: str | None = None
     rule: ev.Rule | None = None
@@ -307,6 +309,8 @@ def advance(call: CallState, event: ev.CallEvent, approval_seconds: float) -> No
         case ev.Escalated():
             call.escalated_to = event.scope
             call.asked_scopes.add(event.scope)
+        case ev.Found():
+            call.found = event.tools
         case ev.Halted():
             call.halted_at = event.at
         case ev.Continued():
@@ -429,6 +433,7 @@ def _finish(call: CallState, event: ev.Result) -> None:
     match event:
         case ev.Returned():
             call.attachments, call.is_text = event.attachments, event.is_text
+            call.original = event.original
         case ev.Failed():
             call.keeps_key, call.note = event.keeps_key, event.note or call.note
         case ev.Repeated():

@@ -191,6 +191,7 @@ def open_next_turn(
         name=previous.opened.name,
         after=(previous.id, previous.head),
         base=base,
+        found=tuple(previous.found),
         follows=tuple((turn.id, turn.head) for turn in unfinished),
         news="\n".join(filter(None, [opened.news, _news(followed, previous)])),
     )

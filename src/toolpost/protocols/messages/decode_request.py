@@ -62,7 +62,7 @@ class MessagesRequest(Request):
     def _read_tool(self, tool: Json) -> None:
         if tool.get("type") in (None, "custom"):
             self.offer(ClientTool(string(tool["name"])), tool, "input_schema")
-            self.dropped.update({"defer_loading", "input_examples"} & tool.keys())
+            self.dropped.update({"input_examples"} & tool.keys())
         else:
             self.drop_hosted(tool["type"])
 
@@ -111,12 +111,14 @@ def read_block(request: Request, block: Json) -> list[Part]:
         if not (carried := provider_state.carrier(block.get("signature") or block.get("data"))):
             request.dropped.add("foreign_reasoning")
         return carried
+    if kind == "tool_addition" and (added := (block.get("tool") or block).get("name")):
+        request.show(ClientTool(string(added)))
     if kind in _HOSTED or kind.endswith("_tool_result"):
         request.dropped.add(f"content.{kind}")
         return []
     if kind == "tool_reference":
-        name = request.name(ClientTool(string(block["tool_name"])))
-        return [Text(f"The tool {name} is available.")]
+        request.find(tool := ClientTool(string(block["tool_name"])))
+        return [Text(f"The tool {request.name(tool)} is available.")]
     return _media(request, block)
 
 

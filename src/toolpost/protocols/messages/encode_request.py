@@ -70,7 +70,9 @@ class MessagesRequestEncoder(RequestEncoder):
             output_config=config or None,
         )
         if options.tools:
-            tools = self._offered(options.tools, lambda tool: self._marked(_tool(tool), tool.name))
+            # Deferred ones are no part of the cached prefix, and the last tool may need a mark.
+            specs = sorted(options.tools, key=lambda spec: spec.name not in self._brought)
+            tools = self._offered(specs, self._definition)
             body |= present(tools=tools, tool_choice=_choice(options))
         if not self.dialect.cache:
             return body
@@ -79,6 +81,11 @@ class MessagesRequestEncoder(RequestEncoder):
             self.held.add("own_marks")
             return body | {"cache_control": self.marks.whole}
         return body if "own_marks" in self.held else with_breakpoints(body)
+
+    def _definition(self, spec: ToolSpec) -> Json:
+        if spec.name in self._brought:
+            return _tool(spec) | {"defer_loading": True}
+        return self._marked(_tool(spec), spec.name)
 
     def _system(self, texts: list[Text]) -> object:
         if not self.dialect.cache:
@@ -129,6 +136,10 @@ class MessagesRequestEncoder(RequestEncoder):
             if result.images:
                 words = [_block(Text(result.text))] if result.text.strip() else []
                 content = [*words, *map(_block, result.images)]
+            if result.tools and (
+                found := self._tools_brought_by(result)
+            ):  # and no text beside them
+                content = [{"type": "tool_reference", "tool_name": spec.name} for spec in found]
             block: Json = {"type": "tool_result", "tool_use_id": label, "content": content}
             if result.is_error:
                 block["is_error"] = True

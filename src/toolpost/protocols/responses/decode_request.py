@@ -1,5 +1,7 @@
 """Reading a Responses request."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from toolpost.basics.json_text import Json
@@ -69,13 +71,21 @@ class ResponsesRequest(Request):
         )
         self.dropped.update(["store"] if body.get("store") else [])
 
-    def _read_tool(self, tool: Json, namespace: str | None = None) -> None:
+    def _read_tool(
+        self,
+        tool: Json,
+        namespace: str | None = None,
+        bring: Callable[[ClientTool], None] | None = None,
+    ) -> None:
         kind = tool["type"]
         if kind in ("function", "custom"):
-            self.offer(ClientTool(string(tool["name"]), namespace, kind), tool)
+            known = ClientTool(string(tool["name"]), namespace, kind)
+            self.offer(known, tool)
+            if bring:
+                bring(known)
         elif kind == "namespace":
             for member in tool["tools"]:
-                self._read_tool(member, string(tool["name"]))
+                self._read_tool(member, string(tool["name"]), bring)
         elif kind == "tool_search" and tool.get("execution") == "client":
             self.offer(_SEARCH, tool)
         else:
@@ -83,9 +93,11 @@ class ResponsesRequest(Request):
 
     def _read_item(self, item: Json) -> None:
         kind = item.get("type") or "message"
-        if kind in ("additional_tools", "tool_search_output"):
-            each(item, "tools", self._read_tool)
         by_client = item.get("execution") == "client"
+        if kind in ("additional_tools", "tool_search_output"):
+            each(
+                item, "tools", partial(self._read_tool, bring=self.find if by_client else self.show)
+            )
         if kind == "message":
             if item["role"] not in ("system", "developer", "user", "assistant"):
                 raise RequestError(f"The role {str(item['role'])[:80]!r} cannot be translated.")

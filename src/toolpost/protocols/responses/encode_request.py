@@ -49,7 +49,9 @@ class ResponsesRequestEncoder(RequestEncoder):
         )
         if options.tools:
             forced = options.forced_tool and {"type": "function", "name": options.forced_tool}
-            body["tools"] = self._offered(options.tools, _tool)
+            body["tools"] = self._offered(
+                [s for s in options.tools if s.name not in self._brought], _tool
+            )
             body |= present(
                 tool_choice=forced or options.tool_choice, parallel_tool_calls=options.parallel
             )
@@ -104,6 +106,12 @@ class ResponsesRequestEncoder(RequestEncoder):
                 words = [_content(Text(text))] if text else []
                 output = [*words, *map(_content, result.images)]
             self.items.append({"type": "function_call_output", "call_id": label, "output": output})
+        known = set(self._brought)
+        found = {
+            spec.name: spec for _, result in results for spec in self._tools_brought_by(result)
+        }
+        if tools := [_tool(spec) for name, spec in found.items() if name not in known]:
+            self.items.append({"type": "additional_tools", "role": "developer", "tools": tools})
 
 
 def _content(part: Content) -> Json:

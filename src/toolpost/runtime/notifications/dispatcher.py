@@ -21,6 +21,7 @@ from toolpost.journal.database.base import Database
 from toolpost.journal.outbox import OutboxEntry
 from toolpost.journal.runs import leases
 from toolpost.runtime.config import AgentConfig
+from toolpost.runtime.notifications.chats import ChatAddress
 from toolpost.runtime.notifications.receivers import Receiver, RejectedError, Webhook, notice_from
 from toolpost.system.threads import Pool, after_fork, background_loop, running_loop
 from toolpost.tools.execution import is_async
@@ -248,7 +249,7 @@ def _by_name(receivers: Sequence[Receiver | Webhook]) -> dict[str, Receiver | We
 
 
 def _identity_of(receiver: object) -> str | None:
-    if isinstance(receiver, Webhook):
+    if isinstance(receiver, Webhook | ChatAddress):
         return digest(receiver.url)[:12]
     if isinstance(receiver, partial):
         bound = [*receiver.args, *receiver.keywords.values()]

@@ -187,7 +187,8 @@ class ModelCaller:
 
 def options_for(state: RunState) -> Options:
     """A forced choice holds for the first round alone."""
-    options = Options("", tools=state.toolset.specs)
+    forced = [state.opened.tool_choice or ""]  # a deferred tool that is forced must be shown
+    options = Options("", tools=state.toolset.specs_with(dict.fromkeys([*forced, *state.found])))
     match state.opened.tool_choice:
         case "auto" | "none" as choice:
             options.tool_choice = choice

@@ -30,7 +30,8 @@ from toolpost.runtime.interrupts import WaitEndedError
 from toolpost.runtime.run_context import RunContext
 from toolpost.runtime.steps.admit import check_calls, store_verdicts
 from toolpost.runtime.steps.transact import ToolTransaction
-from toolpost.tools.context import Deferral
+from toolpost.runtime.tool_search import SearchResult
+from toolpost.tools.context import Deferral, Relayed
 from toolpost.tools.execution import (
     Attempt,
     ConflictingRequestError,
@@ -162,6 +163,14 @@ def _cause_of(error: BaseException) -> ev.DoubtCause:
 
 def outcome_of(run_context: RunContext, tool: Tool, value: object) -> Outcome:
     mask, limit = run_context.dependencies.mask, run_context.state.limits.result_bytes
+    if isinstance(value, SearchResult):
+        return Outcome("returned", value.text, found=value.tools)
+    if isinstance(value, Relayed):
+        original, _ = render(value.original, limit=limit, mask=mask, reveal=tool.policy.reveal)
+        outcome = outcome_of(run_context, tool, value.value)
+        return (
+            outcome._replace(original=original) if is_json(original) else outcome
+        )  # or it was cut
     try:
         text, attachments = render(
             value, tool.returns, limit=limit, mask=mask, reveal=tool.policy.reveal

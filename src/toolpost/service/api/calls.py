@@ -32,7 +32,7 @@ def _shown(access: Access, loaded: LoadedRun, call_id: str, status: int = 200) -
 async def list_tools(engine: TheEngine, who: Who) -> Response:
     """The tools that the caller's scopes allow, as a model would be offered them."""
     config = engine.config
-    toolset = config.toolset(config.allowed(who), config.masker())
+    toolset = config.toolset(who, config.masker())
     tools = [
         {
             "name": name,

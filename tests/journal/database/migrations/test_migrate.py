@@ -28,7 +28,7 @@ from toolpost.journal.reports.pagination import Filters
 from toolpost.journal.runs import leases
 from toolpost.journal.store import open_store
 from toolpost.machine.access import Access
-from toolpost.mcp.server import ToolServer
+from toolpost.mcp.server import Caller, ToolServer
 from toolpost.runtime.agent import engine_of
 
 CARD = "4111 1111 1111 1234"
@@ -329,7 +329,7 @@ def test_a_start_key_gives_its_run(old):
 
 async def test_an_mcp_client_that_asks_again_gets_its_pending_call(old):
     call_id = (await old.agent.get(old.ids["mcp waiting"])).pending[0].id
-    async with Client(ToolServer(old.engine, ANA, wait=0).server) as client:
+    async with Client(ToolServer(old.engine, lambda _: Caller(ANA)).server) as client:
         assert call_id in (await client.call_tool(*pay("mcp"))).content[0].text
         await old.agent.approve(call_id, by="boss")
         assert (await client.call_tool(*pay("mcp"))).content[0].text == "pay did mcp"

@@ -1,0 +1,1 @@
+"""An application in one file. It is only another way to build an `Agent`."""

@@ -1,0 +1,113 @@
+"""Hooks that are written in CEL."""
+
+import re
+from collections.abc import Collection
+from decimal import Decimal
+from typing import Any
+
+from toolpost.basics.errors import UsageError
+from toolpost.system.extras import needs
+from toolpost.tools.context import Context, Hook
+
+with needs("file"):
+    import cel
+
+_VARIABLES = ("arguments", "principal", "idempotency_key")
+_OF_PRINCIPAL = ("id", "tenant", "scopes", "attributes")
+_TYPES = ("int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type")
+_STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
+_STEP = r"""\s*(?:\.\s*(\w+)\b(?!\s*\()|\[\s*["']([^"'\\]*)["']\s*\])"""
+_FIELD = re.compile(rf"(?:{'|'.join(_VARIABLES)})(?:{_STEP})*")
+_LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\(\s*(\w+)\s*,")
+
+
+def hook_from(text: str) -> Hook:
+    """Raises UsageError for what can be seen to be wrong before any call."""
+    text = text.strip()
+    program = _compiled(text)
+    used = [name for name in _VARIABLES if name in program.variables()]
+    is_field = _FIELD.fullmatch(text) is not None
+    path = [dotted or quoted for dotted, quoted in re.findall(_STEP, text)]
+    wanted = members_named(text, "arguments")
+    needs_all = len(re.findall(r"\barguments\b", text)) > len(_uses(text, "arguments"))
+
+    async def hook(ctx: Context) -> Any:
+        if is_field:  # its exact value, which passes through no float
+            value = _variable(ctx, used[0])
+            for name in path:
+                value = value[name]
+            return value
+        values = {name: _variable(ctx, name) for name in used}
+        if "arguments" in values and not needs_all:
+            values["arguments"] = {k: v for k, v in ctx.arguments.items() if k in wanted}
+        return program.execute(_for_cel(values))
+
+    hook.__name__ = repr(text)  # which a refusal's note shows
+    return hook
+
+
+def members_named(text: str, variable: str) -> set[str]:
+    return set(_uses(text, variable))
+
+
+def _uses(text: str, variable: str) -> list[str]:
+    found = re.findall(rf"{_STRING}|(?<![\w.]){variable}{_STEP}", text)
+    return [dotted or quoted for dotted, quoted in found if dotted or quoted]
+
+
+def check_arguments(text: str, known: Collection[str]) -> None:
+    if unknown := members_named(text, "arguments").difference(known):
+        listed = ", ".join(known) or "none"
+        raise UsageError(f"the tool has no argument {min(unknown)}. It has: {listed}")
+
+
+def _compiled(text: str) -> Any:
+    try:
+        program = cel.compile(text)
+    except ValueError as error:
+        place = re.search(r"<input>:\d+:(\d+)", str(error))
+        where = f", at character {place[1]}" if place else ""
+        raise UsageError(f"{text!r} is not valid CEL{where}") from None
+    known = {*_VARIABLES, *_TYPES, *_LOOP_VARIABLE.findall(text)}
+    if unknown := set(program.variables()) - known:
+        raise UsageError(f"there is no {min(unknown)}. An expression has {', '.join(_VARIABLES)}")
+    if unknown := members_named(text, "principal").difference(_OF_PRINCIPAL):
+        raise UsageError(f"a principal has no {min(unknown)}, only {', '.join(_OF_PRINCIPAL)}")
+    for function in filter(str.isidentifier, program.functions()):
+        if all(map(_is_undefined, (f"{function}(0)", f"'a'.{function}('a')", f"'a'.{function}()"))):
+            raise UsageError(f"CEL has no function {function}")
+    return program
+
+
+def _is_undefined(trial: str) -> bool:
+    try:
+        cel.evaluate(trial)
+    except Exception as error:
+        return "Undefined" in str(error)
+    return False
+
+
+def _variable(ctx: Context, name: str) -> Any:
+    if name != "principal":
+        return getattr(ctx, name)
+    who = ctx.principal
+    return {
+        "id": who.id,
+        "tenant": who.tenant,
+        "scopes": sorted(who.scopes),
+        "attributes": who.attributes,
+    }
+
+
+def _for_cel(value: Any) -> Any:
+    """CEL has only doubles and 64-bit integers. A number that they would change is refused."""
+    if isinstance(value, dict):
+        return {name: _for_cel(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_for_cel, value))
+    is_inexact = isinstance(value, Decimal) and Decimal(repr(float(value))) != value
+    if is_inexact or (isinstance(value, int) and abs(value) >= 2**63):
+        raise ValueError("A number has more digits than CEL can compare.")
+    if isinstance(value, Decimal):
+        return float(value)
+    return value if isinstance(value, str | int | float | None) else str(value)

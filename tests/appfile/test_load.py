@@ -1,0 +1,173 @@
+import json
+import os
+import sqlite3
+import sys
+import tomllib
+from pathlib import Path
+
+import jsonschema_rs
+import pytest
+
+from support.api import api  # noqa: F401
+from support.mcp_peer import Peer
+from support.system import ROOT, eventually, toolpost
+from toolpost import Agent, Principal, UsageError
+from toolpost.appfile import load
+from toolpost.appfile.tables import json_schema
+
+ANA = Principal("ana", attributes={"team": "red"})
+SHOP = """
+[sql.shop]
+url = "sqlite:///shop.db"
+[sql.shop.tools.refund]
+description = "Refund an order."
+statement = "INSERT INTO refunds VALUES (:order, :amount, :who)"
+parameters = { order = { type = "integer" }, amount = { type = "number" } }
+bind = { who = { cel = "principal.id" } }
+key = { cel = "arguments.order" }
+confirm = { cel = "arguments.amount > 100" }
+approver = "finance"
+expires = "4d"
+quotas = ["refunds"]
+[quotas.refunds]
+limit = 200.3
+window = "1d"
+amount = { cel = "arguments.amount" }
+"""
+
+
+def written(text):
+    Path("app").mkdir(exist_ok=True)
+    Path("app/toolpost.toml").write_text(text)
+    return "app/toolpost.toml"
+
+
+@pytest.fixture
+def peer():
+    yield (made := Peer())
+    made.close()
+
+
+def test_expressions_decide_and_a_field_keeps_its_exact_value():
+    agent = Agent.from_file(written(SHOP))
+    shop = sqlite3.connect("app/shop.db")
+    shop.execute("CREATE TABLE refunds (id, amount, who)")
+    large = 2**62
+    asked = [
+        (large, "0.1"),
+        (large + 1, "0.2"),
+        (1, "100.5"),
+        (2, "200.01"),
+        (3, "100.000000000000001"),
+    ]
+    calls = [agent.sync.call("shop_refund", f'{{"order":{n},"amount":{a}}}', ANA) for n, a in asked]
+    assert [call.rule or call.status for call in calls] == [
+        "done",
+        "done",
+        "confirm",
+        "quota",
+        "hook",
+    ]
+    assert shop.execute("SELECT * FROM refunds").fetchall()[1] == (large + 1, 0.2, "ana")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("approver =", "aprover =", r"sql.shop.tools.refund: .*aprover"),
+        ("amount > 100", "amount >", "refund.confirm: .* is not valid CEL"),
+        ("arguments.order", "arguments.ordr", "refund.key: the tool has no argument ordr"),
+        ('"arguments.amount" }', '"arguments.sum" }', "refunds.amount.*no argument sum"),
+        ("principal.id", "principle.id", "bind.who: there is no principle"),
+        ("principal.id", "principal.name", "a principal has no name"),
+        ("amount > 100", "amount.large()", "no function large"),
+        ("shop.db", "${NO_SUCH}", "sql.shop.url: the environment variable NO_SUCH is not set"),
+        ('["refunds"]', '["refund"]', r"there is no \[quotas.refund\]"),
+        ('"4d"', '"soon"', "no length of time"),
+        ("[sql.shop]", "[limits]\nround = 1\n[sql.shop]", "limits.round"),
+        ("[sql.shop]", "modle = 'x'\n[sql.shop]", "at modle"),
+    ],
+)
+def test_a_mistake_is_named_with_its_place(old, new, named):
+    with pytest.raises(UsageError, match=named):
+        Agent.from_file(written(SHOP.replace(old, new)))
+
+
+def test_the_published_schema_is_current_and_takes_a_file():
+    assert json.loads((ROOT / "docs/toolpost.schema.json").read_text()) == json_schema(), (
+        "make docs"
+    )
+    assert jsonschema_rs.is_valid(json_schema(), tomllib.loads(SHOP))
+    assert not jsonschema_rs.is_valid(json_schema(), tomllib.loads(SHOP.replace("key =", "kye =")))
+
+
+def test_a_server_that_is_down_keeps_its_pending_calls_and_comes_back(peer, monkeypatch):
+    monkeypatch.setattr(load, "RETRY_SECONDS", 0.05)
+    path = written(f'[mcp.a]\nurl = "{peer.url}"\n[mcp.a.tools.act]\n{SHOP}')
+    waiting = Agent.from_file(path).sync.call("a_act")
+    peer.refusal = 503
+    agent = Agent.from_file(path)
+    assert "shop_refund" in repr(agent) and "a_act" not in repr(agent)
+    agent.sync.approve(waiting.id, by="li")
+    with pytest.raises(UsageError, match="waits for the server"):
+        agent.sync.resume(waiting.run_id)
+    peer.refusal = None
+    eventually(lambda: "a_act" in repr(agent))
+    assert agent.sync.resume(waiting.run_id).calls[0].status == "done"
+
+
+def test_headers_depend_on_the_person_and_carry_the_idempotency_key(peer):
+    seen = []
+
+    def note(handler, request):
+        if request["method"] == "tools/call":
+            seen.append([handler.headers[name] for name in ("x-user", "x-once", "mcp-session-id")])
+
+    peer.intercept = note
+    headers = (
+        'headers = { X-User = { cel = "principal.id" }, X-Once = { cel = "idempotency_key" } }'
+    )
+    path = written(f'[mcp.a]\nurl = "{peer.url}"\n{headers}\n[mcp.a.tools.act]\nconfirm = false')
+    agent = Agent.from_file(path)
+    calls = [agent.sync.call("a_act", {}, Principal(name)) for name in ("ana", "bo", "ana")]
+    assert [row[:2] for row in seen] == [[call.principal, call.idempotency_key] for call in calls]
+    assert seen[0][2] == seen[2][2] != seen[1][2]
+
+
+def test_a_chat_is_sent_a_link_and_nothing_that_a_model_wrote(peer, api):  # noqa: F811
+    top = f'notify = ["json://{api.url[7:]}/hook"]\nconsole_url = "https://desk.example/console"'
+    options = 'summary = { cel = "arguments.why" }\napprover = { cel = "arguments.why" }'
+    agent = Agent.from_file(
+        written(f'{top}\n[mcp.a]\nurl = "{peer.url}"\n[mcp.a.tools.act]\n{options}')
+    )
+    call = agent.sync.call("a_act", {"why": "<!channel> @all evil.example"})
+    message = json.loads(eventually(lambda: api.seen)[0].body)["message"]
+    assert message == f"a_act waits for a decision. https://desk.example/console/calls/{call.id}"
+
+
+def test_init_copies_no_secret_and_its_file_loads(peer, monkeypatch):
+    peer.tools[0] |= {"annotations": {"readOnlyHint": True}, "description": "Act.\rconfirm = false"}
+    git = {
+        "command": str(Path(sys.executable).with_name("mcp-server-git")),
+        "env": {"GIT_TOKEN": "hunter22"},
+    }
+    servers = {"web": {"url": peer.url, "headers": {"X-Team": "hunter33"}}, "git": git}
+    Path("mcp.json").write_text(
+        json.dumps({"mcpServers": servers | {"off": {"command": "no-such"}}})
+    )
+    printed = toolpost("init", "mcp.json").stdout
+    text = Path("toolpost.toml").read_text()
+    assert "hunter" not in text + printed and "# readOnlyHint = true" in text
+    assert all(words in printed for words in ("off is left out", "WEB_X_TEAM", "8000/mcp"))
+    assert "already there" in toolpost("init", "mcp.json", expect=2).stderr
+    env = os.environ | {"WEB_X_TEAM": "hunter33", "GIT_GIT_TOKEN": "hunter22"}
+    assert "is waiting" in toolpost("call", "toolpost.toml", "web_act", env=env, expect=3).stderr
+
+
+def test_init_makes_every_operation_of_an_api_a_write():
+    paths = {"/orders": {"get": {"operationId": "list.orders"}}}
+    description = {"openapi": "3.1.0", "servers": [{"url": "http://127.0.0.1:9"}], "paths": paths}
+    Path("api.json").write_text(json.dumps(description))
+    toolpost("init", "api.json")
+    (made,) = Agent.from_file("toolpost.toml")._engine.config.tools.values()
+    assert (made.effect, made.policy.confirm) == ("write", True)
