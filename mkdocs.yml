@@ -5,6 +5,15 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections]
+nav:
+  - Start: [index.md, tutorial.md, frameworks.md, file.md, running.md]
+  - Tools: [tools.md, openapi.md, databases.md, integrations.md]
+  - Side effects: [approvals.md, actions.md, changes.md, incidents.md, guarantees.md]
+  - Many people: [customers.md, notices.md, records.md, conversations.md, chat.md]
+  - Production: [service.md, console.md, deployment.md, upgrading.md]
+  - Models: [providers.md, gateway.md]
+  - Checking a change: [testing.md, replay.md]
+  - Look up: [reference.md, api.md, commands.md, troubleshooting.md, performance.md, architecture.md]
 validation:
   anchors: warn
   omitted_files: warn

@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from bench.common import HERE, print_table
 from support.mcp_peer import Peer
@@ -64,7 +64,7 @@ def serve(stack, store, folder, has_dead_webhook):
         stack.enter_context(Process(*TOOLPOST, "worker", app, env=env)).wait_for("Advancing")
     server = Process(*TOOLPOST, "serve", app, "--config", config, "--port", "0", env=env)
     url = stack.enter_context(server).url
-    return stack.enter_context(httpx.Client(base_url=url, timeout=60, trust_env=False))
+    return stack.enter_context(httpx2.Client(base_url=url, timeout=60, trust_env=False))
 
 
 def measure(postgres, name):

@@ -278,13 +278,13 @@ def printable(text: str, keep: str = "") -> str:
 
 def prose(text: str) -> str:
     """As `printable`, for running text: line breaks, tabs and the joiners of emoji stay."""
-    return printable(text.replace("\r\n", "\n"), keep="\n\t\u200c\u200d\ufe0f\xa0")
+    return printable(text.replace("\r\n", "\n"), keep="\n\t\u200c\u200d\ufe0f\xa0\u2009\u202f")
 
 
 def _is_visible(char: str) -> bool:
-    return char in " \u3000" or (
-        unicodedata.category(char)[0] not in "CZ" and not _BLANK.match(char)
-    )
+    if char in " \u3000" or "\U0001f000" <= char <= "\U0001faff":  # emoji, however new
+        return True
+    return unicodedata.category(char)[0] not in "CZ" and not _BLANK.match(char)
 
 
 def _escaped(char: str) -> str:

@@ -1,13 +1,15 @@
 """The console: server-rendered pages for approvers, operators and managers.
 
-inbox                 the queues, and one call's page
-call_forms, edit_form   what the buttons of that page do
-runs, costs, chat     the other sections
-login, sessions  who is at the browser
-visit, narrowing      what every page starts from, and the filters of its list
-display, formats      what templates are given, and how values are written
-languages             the templates in each language. Every sentence is in a template.
-indexer               keeping the journal's index up to date
+inbox                       the queues, and one call's page
+call_forms, edit_form       what the buttons of that page do
+bulk                        deciding many calls at once
+runs, costs, chat, audit    the other sections
+switches                    the stop switch
+login, sessions             who is at the browser
+page_request, list_params   what every page starts from, and the filters of its list
+view_models, formats        what templates are given, and how values are written
+translations                the templates in each language. Every sentence is in a template.
+indexer                     keeping the journal's index up to date
 """
 
 from collections.abc import AsyncIterator
@@ -18,7 +20,18 @@ from fastapi import APIRouter, FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from toolpost.machine.access import Principal
-from toolpost.service.console import call_forms, chat, costs, edit_form, inbox, login, runs
+from toolpost.service.console import (
+    audit,
+    bulk,
+    call_forms,
+    chat,
+    costs,
+    edit_form,
+    inbox,
+    login,
+    runs,
+    switches,
+)
 from toolpost.service.console.indexer import Indexer
 from toolpost.service.console.page_request import is_page, refusal
 from toolpost.service.console.sessions import Sessions
@@ -38,7 +51,7 @@ def install(app: FastAPI, tokens: dict[str, Principal]) -> None:
             yield
 
     router = APIRouter(lifespan=lifespan)
-    for section in (login, inbox, edit_form, call_forms, runs, costs, chat):
+    for section in (login, inbox, edit_form, call_forms, bulk, runs, costs, chat, audit, switches):
         router.include_router(section.router)
     app.include_router(router, include_in_schema=False)
     app.mount("/console/static", StaticFiles(directory=Path(__file__).with_name("static")))

@@ -13,15 +13,33 @@ from toolpost.machine.history.conversation import LoadedRun
 from toolpost.service.console.inbox import call_page
 from toolpost.service.console.list_params import QueryParams
 from toolpost.service.console.page_request import PageRequest, PostingForm, ReadingPage
+from toolpost.service.dependencies import TheService
 
 router = APIRouter(prefix="/console/calls/{call_id}")
 
-Action = Literal["approve", "deny", "settle", "complete", "release"]
+Action = Literal["approve", "deny", "settle", "complete", "release", "undo"]
 
 
 @router.get("/release")
 async def ask_to_release(visit: ReadingPage, params: QueryParams, call_id: str) -> Response:
     return await call_page(visit, params, call_id, "release.html")
+
+
+@router.get("/undo")
+async def ask_to_undo(visit: ReadingPage, params: QueryParams, call_id: str) -> Response:
+    return await call_page(visit, params, call_id, "undo.html")
+
+
+@router.post("/reopen")
+async def ask_again(
+    visit: PostingForm, service: TheService, params: QueryParams, call_id: str
+) -> Response:
+    try:
+        loaded = await service.runner.drive_to_rest(visit.engine.reopen(visit.access, call_id))
+    except (ConflictError, UsageError) as error:
+        problem = {"kind": "unusable", "action": "reopen", "detail": str(error), "words": ""}
+        return await call_page(visit, params, call_id, status=409, problem=problem)
+    return visit.browser.go(f"/calls/{loaded.run.first_call.id}")
 
 
 @router.get("/{action}")
@@ -45,7 +63,7 @@ async def decide(
 ) -> Response:
     _, before = await visit.engine.read(find_call, visit.access, call_id)
     try:
-        after = await _decision(visit, call_id, action, version, words.strip(), happened)
+        after = await decision(visit, call_id, action, version, words.strip(), happened)
     except ConflictError:
         problem = {"kind": "conflict", "action": action, "version": version, "words": words}
         return await call_page(visit, params, call_id, status=409, problem=problem)
@@ -59,7 +77,7 @@ async def decide(
     return visit.browser.go(f"/calls/{call_id}{params.query()}", receipt, call_id)
 
 
-def _decision(
+def decision(
     visit: PageRequest,
     call_id: str,
     action: Action,
@@ -74,6 +92,8 @@ def _decision(
         return decisions.deny(access, call_id, words, version)
     if action == "release":
         return decisions.release(access, call_id, words)
+    if action == "undo":
+        return decisions.undo(access, call_id, words)
     if happened is None:
         raise UsageError("Say whether it happened.")
     if action == "settle":
@@ -90,6 +110,7 @@ def _acts_on(call: CallState) -> tuple[object, ...]:
         call.settlement,
         call.completion,
         call.release,
+        call.undo_request,
         call.flagged,
         call.was_cleared,
     )

@@ -87,6 +87,9 @@ async def _listing(visit: PageRequest, params: ListParams, current: FoundCall | 
     if params.q or params.queue == "decided":
         is_whole = await visit.catch_up()
     page = await _read_queue(visit, params)
+    if params.start and not page.items and not current:  # all from there on have been decided
+        params = replace(params, start="")
+        page = await _read_queue(visit, params)
     if current and is_listed and params.queue in PENDING:
         if page.next and page.items and _place(current) > _place(page.items[-1]):
             params = replace(params, start=current[1].id)

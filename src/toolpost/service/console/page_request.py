@@ -4,11 +4,12 @@ import hmac
 import secrets
 from dataclasses import dataclass
 from typing import Annotated, Any
-from urllib.parse import unquote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 from fastapi import Depends, Form, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from toolpost.journal.claims import switches
 from toolpost.machine.access import OPERATOR, Access, Principal
 from toolpost.runtime.engine import Engine
 from toolpost.service.auth import refuse_cross_site
@@ -52,6 +53,8 @@ class Browser:
                 can_chat=bool(request.app.state.service.engine.config.models),
                 takes_tokens=request.app.state.sessions.takes_tokens,
                 receipt=receipt,
+                switched_off=getattr(request.state, "toolpost_switched_off", []),
+                may_audit=getattr(request.state, "toolpost_may_audit", False),
                 **values,
             )
         )
@@ -106,7 +109,10 @@ async def _visit(request: Request, browser: TheBrowser, engine: TheEngine) -> Pa
     if who is None:
         raise HTTPException(401, "Sign in first.")
     request.state.toolpost_visitor = who
-    return PageRequest(browser, engine, who, Access.of_visitor(who, engine.config.name))
+    access = Access.of_visitor(who, engine.config.name)
+    request.state.toolpost_may_audit = access.may_audit
+    request.state.toolpost_switched_off = await engine.read(switches.history, access, True)
+    return PageRequest(browser, engine, who, access)
 
 
 ReadingPage = Annotated[PageRequest, Depends(_visit)]
@@ -152,4 +158,5 @@ def _way_back(request: Request) -> str:
     path = request.scope["path"].removeprefix(_root(request))
     if request.method == "POST":
         return "?unsent=1"
-    return f"?{urlencode({'next': path})}" if path else ""
+    address = quote(path) + (f"?{request.url.query}" if request.url.query else "")
+    return f"?{urlencode({'next': address})}" if address else ""

@@ -16,7 +16,7 @@ from toolpost.service.console.page_request import PostingForm, ReadingPage
 
 router = APIRouter(prefix="/console/runs")
 
-_ID = re.compile(r"(run|call)_[0-9a-z]{22}(_\d+_\d+)?", re.ASCII)
+_ID = re.compile(r"(run|call)_[0-9a-z]{22}(_\d+_\d+(_[su]\d+)*)?", re.ASCII)
 
 
 @router.get("")

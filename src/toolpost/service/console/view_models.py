@@ -8,12 +8,15 @@ from toolpost.basics.messages import File, Image, Message
 from toolpost.machine import events as ev
 from toolpost.machine import views, visibility
 from toolpost.machine.access import Access
+from toolpost.machine.calls.actions import is_partly_done
 from toolpost.machine.calls.transitions import PENDING, CallState
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import RunState
 
 # The events that a call's history leaves out, since a neighbour says the same.
-_UNTOLD = (ev.Admitted, ev.Charged, ev.Denied)
+_UNTOLD = (ev.Admitted, ev.Charged, ev.Denied, ev.Found, ev.Stepped)
+# What can be done to a call that is over, and so waits for nobody.
+_AFTERWARDS = ("release", "undo", "reopen")
 
 
 def sees_run(access: Access, run: RunState) -> bool:
@@ -33,13 +36,15 @@ def call_view(access: Access, loaded: LoadedRun, call: CallState, to_decide: boo
     run = loaded.run
     view = visibility.call_for(access, loaded, call, to_decide)
     possible = actions(access, run, call)
-    allowed = [action for action in possible if action != "release"]
+    allowed = [action for action in possible if action not in _AFTERWARDS]
     view |= {
         "actions": allowed,
         "needs_me": bool({"approve", "settle", "complete"}.intersection(allowed)),
         "stamp": f"{call.version} {' '.join(allowed)}" if allowed else "",
         "is_pending": call.status in PENDING,
         "may_release": "release" in possible,
+        "may_undo": "undo" in possible,
+        "may_reopen": "reopen" in visibility.call_actions(access, run, call, time.time()),
         "is_staff": visibility.is_staff(access, run),
         "sees_run": sees_run(access, run),
         "over": call.hold.over if call.hold else (),
@@ -68,6 +73,8 @@ def _step(loaded: LoadedRun, event: ev.Event) -> Json:
         event, ev.Vote | ev.Edited | ev.Settled | ev.Cleared | ev.Completed | ev.Released
     ):
         step["by"] = event.by
+    if isinstance(event, ev.UndoAsked):
+        step["by"] = event.by
     if isinstance(event, ev.Objected | ev.Released):
         step["reason"] = views.text_of(loaded, event.reason)
     return step
@@ -91,13 +98,21 @@ def run_view(access: Access, loaded: LoadedRun) -> Json:
         "cancelled_by": run.cancelled and run.cancelled.by,
         "detail": views.reason_of(loaded) if access.is_operator else None,
         "actions": visibility.run_actions(access, run),
-        "calls": [{"tool": call.tool, "status": call.status} for call in run.calls.values()],
+        "calls": [{"tool": call.tool, "status": _outcome(call)} for call in run.calls.values()],
+        "partly_done": is_partly_done(run),
         "usage": views.usage_of(run),
         "model_cost": cost,
         "model_currency": currency,
         "tool_cost": views.tool_cost(run),
         "currency": run.opened.currency,
     }
+
+
+def _outcome(call: CallState) -> str:
+    """A call is `done` though it only repeats another, or was undone by hand."""
+    if call.status == "done" and call.release:
+        return "released"
+    return "repeat" if call.status == "done" and call.repeat_of else call.status
 
 
 def timeline(access: Access, loaded: LoadedRun, events: Sequence[ev.Event]) -> list[Json]:

@@ -1,0 +1,70 @@
+"""Deciding many calls at once. Each is its own decision, on the version that was shown."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Form, Response
+
+from toolpost.basics.errors import ConflictError, ForbiddenError, NotFoundError, UsageError
+from toolpost.journal.index import search
+from toolpost.service.console import view_models
+from toolpost.service.console.call_forms import Action, decision
+from toolpost.service.console.list_params import ListParams, QueryParams
+from toolpost.service.console.page_request import PageRequest, PostingForm, ReadingPage
+
+router = APIRouter(prefix="/console/bulk")
+
+_MOST_AT_ONCE = 200
+
+Choice = Literal["approve", "deny", "happened", "not_happened"]
+_DECISIONS: dict[Choice, tuple[Action, bool | None]] = {
+    "approve": ("approve", None),
+    "deny": ("deny", None),
+    "happened": ("settle", True),
+    "not_happened": ("settle", False),
+}
+
+
+@router.get("")
+async def choose(visit: ReadingPage, params: QueryParams, ticked: bool = False) -> Response:
+    return await _page(visit, params, ticked=ticked, decided=0, missed=[])
+
+
+@router.post("")
+async def decide(
+    visit: PostingForm,
+    params: QueryParams,
+    choice: Annotated[Choice, Form()],
+    calls: Annotated[list[str], Form(default_factory=list, max_length=_MOST_AT_ONCE)],
+    words: Annotated[str, Form()] = "",
+) -> Response:
+    """Each of `calls` is an id and a version. One that cannot be decided does not stop the rest."""
+    action, happened = _DECISIONS[choice]
+    missed = []
+    for call_id, _, version in (each.partition(" ") for each in calls):
+        try:
+            await decision(visit, call_id, action, int(version), words.strip(), happened)
+        except (ConflictError, ForbiddenError, NotFoundError, UsageError, ValueError):
+            missed.append(call_id)
+    return await _page(visit, params, ticked=False, decided=len(calls) - len(missed), missed=missed)
+
+
+async def _page(
+    visit: PageRequest, params: ListParams, ticked: bool, decided: int, missed: list[str]
+) -> Response:
+    queue = "in_doubt" if params.queue == "in_doubt" else "waiting"
+    is_whole = await visit.catch_up() if params.q else True
+    filters = params.filters(visit.browser.zone, queue)
+    start = params.start or None
+    page = await visit.engine.read(search.pending, visit.access, filters, start, _MOST_AT_ONCE)
+    rows = [view_models.call_view(visit.access, *found, to_decide=True) for found in page.items]
+    return visit.browser.page(
+        "bulk.html",
+        params=params,
+        queue=queue,
+        rows=[row for row in rows if row["needs_me"]],
+        later=page.next,
+        is_whole=is_whole,
+        ticked=ticked,
+        decided=decided,
+        missed=missed,
+    )

@@ -1,0 +1,104 @@
+"""The pages for a bad day: the stop switch, many decisions at once, undoing and the audit."""
+
+import re
+from datetime import timedelta
+
+from support.console import Desk, app_of, words_of
+from support.system import eventually, serving
+from toolpost import Agent, tool
+from toolpost.basics.redact import prose
+from toolpost.testing import ScriptedModel
+
+
+def test_a_switch_holds_an_approved_call_and_every_page_says_so(desk):
+    call, ops, sam = desk.refund("A1"), desk.client("ops"), desk.client("sam")
+    assert sam.submit("/console/switches", to="off").status_code == 403
+    ops.submit("/console/switches", to="off", tool="refund", reason="bad deploy")
+    assert "Switched off: refund" in ops.read("/runs")
+    assert "Switched off: Some actions" in sam.read("")
+    assert "bad deploy" not in sam.read("")
+    assert "while its tool is switched off" in sam.read(f"/calls/{call}")
+    assert "Everything is switched on" in words_of(
+        ops.submit("/console/switches", to="on", tool="refund")
+    )
+    sam.submit(f"/console/calls/{call}/approve")
+    desk.until_done(call)
+    assert "Held by the stop switch" in sam.read(f"/calls/{call}")
+
+
+def test_of_several_decisions_only_the_call_that_changed_is_missed(desk):
+    ids = [desk.refund(f"A{number}") for number in range(4)]
+    sam = desk.client("sam")
+    shown = re.findall(r'value="(call_\S+ \d+)" checked', sam.get("/console/bulk?ticked=1").text)
+    assert [each.split()[0] for each in shown] == ids
+    desk.agent.sync.deny(ids[1], by=desk.person("sue"))
+    answer = words_of(sam.submit("/console/bulk", choice="approve", calls=shown[:3]))
+    assert "Decisions recorded: 2." in answer
+    assert ids[1] in answer
+    eventually(lambda: sorted(desk.paid) == ["A0 5", "A2 5"])
+    assert desk.run_of(ids[3]).status == "waiting"
+
+
+def test_the_audit_is_read_and_downloaded_by_operators_alone(desk):
+    call, ops = desk.refund("A1", card="4111111111111111"), desk.client("ops")
+    assert "Refund 5 for A1" in ops.read("/audit?month=&tool=refund")
+    assert "Refund 5 for A1" not in ops.read("/audit?happened=true")
+    table = ops.get("/console/audit?csv=true").text
+    assert (call in table, "4111" in table) == (True, False)
+    assert desk.client("sam").get("/console/audit?csv=true").status_code == 403
+
+
+def test_a_repeat_is_not_listed_as_a_second_refund(desk):
+    desk.client("sam").submit(f"/console/calls/{(call := desk.refund('A1'))}/approve")
+    desk.until_done(call)
+    desk.ask("refund", order="A1", amount=5)
+    listing = desk.client("ops").read("/runs")
+    assert (listing.count("refund Done"), listing.count("refund Repeat")) == (1, 1)
+
+
+def test_signing_in_keeps_the_search(desk):
+    ops = desk.client("ops")
+    ops.submit("/console/logout")
+    wanted = ops.get("/console/runs?q=A1+x").url.params["next"]
+    assert ops.submit("/console/login", token=desk.token("ops"), next=wanted).url.query == b"q=A1+x"
+
+
+def test_a_preview_is_shown_a_call_is_undone_and_an_expired_one_is_asked_again(tmp_path):
+    booked = []
+
+    @tool(
+        effect="write",
+        approver="support",
+        preview=lambda ctx: {"seats_left": 7},
+        undo=lambda ctx: booked.clear(),
+    )
+    def book(seat: str):
+        """Book a seat."""
+        booked.append(seat)
+
+    @tool(effect="write", approver="support", expires=timedelta(seconds=2))
+    def hold(seat: str):
+        """Hold a seat."""
+
+    agent = Agent(ScriptedModel(), [book, hold], store=tmp_path / "runs.db")
+    with serving(app_of(agent, tmp_path)) as url:
+        desk = Desk(url, agent, tmp_path, "shop0")
+        sam = desk.client("sam")
+        call, late = (
+            agent.sync.call(each, {"seat": "1A"}, principal=desk.person("ana"))
+            for each in ("book", "hold")
+        )
+        assert "What it would change seats_left 7" in sam.read(f"/calls/{call.id}")
+        sam.submit(f"/console/calls/{call.id}/approve")
+        eventually(lambda: "Undo this" in sam.read(f"/calls/{call.id}/undo"))
+        sam.submit(f"/console/calls/{call.id}/undo", words="wrong day")
+        eventually(lambda: "and then undone" in sam.read(f"/calls/{call.id}"))
+        assert (booked, "Undone" in desk.client("ops").read(f"/runs/{call.run_id}")) == ([], True)
+
+        eventually(lambda: "Ask again" in sam.read(f"/calls/{late.id}"))
+        again = sam.submit(f"/console/calls/{late.id}/reopen")
+        assert (again.status_code, late.id in again.url.path) == (200, False)
+
+
+def test_new_emoji_and_narrow_spaces_are_shown_and_a_direction_override_is_not():
+    assert prose("\U0001fae9 1\u202f000 \u202e") == "\U0001fae9 1\u202f000 \\u202e"
