@@ -75,7 +75,7 @@ def test_a_visitor_is_not_trusted_and_reaches_one_agent():
 
 def test_an_approver_sees_the_calls_of_their_scope_and_not_the_runs():
     access = Access.of_visitor(Principal("li", "finance", "acme"), "desk")
-    assert [each for each in EVERYONE if access.sees_call("desk", each, "finance")] == [ANA, LI]
-    assert [each for each in EVERYONE if access.sees_call("desk", each, None)] == [LI]
-    assert not access.sees_call("other", ANA, "finance")
+    assert [each for each in EVERYONE if access.sees_call("desk", each, ["finance"])] == [ANA, LI]
+    assert [each for each in EVERYONE if access.sees_call("desk", each, [])] == [LI]
+    assert not access.sees_call("other", ANA, ["finance"])
     assert seen_by(access) == [LI]

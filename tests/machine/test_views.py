@@ -84,7 +84,7 @@ def test_a_calls_record_tells_its_whole_story_with_nothing_sensitive():
         "settled_by": "cy",
         "completed_by": "hook",
         "released_by": "di",
-        "result": f'A person changed the arguments to {{"order":"B2"}}\n{MASK}',
+        "result": MASK,
         "note": f"It was undone, and di released it. {MASK}",
     }
     record = call_record(seen(state), state.calls[CALL])
@@ -114,9 +114,7 @@ def test_a_sensitive_argument_is_masked_however_short_and_wherever_it_is_repeate
     state, call = with_call("waiting", SAVE)
     assert arguments_of(LoadedRun(state), call) == {"card": MASK, "order": f"for {MASK}"}
     apply(state, ev.Edited(CALL, "li", '{"card":7}'), ev.Started(CALL))
-    apply(state, ev.Returned(CALL, "saved"))
-    changed = "A person changed the arguments to "
-    assert result_of(seen(state), call) == f'{changed}{{"card":"{MASK}"}}\nsaved'
+    assert arguments_of(seen(state), call) == {"card": MASK}
 
 
 def test_a_refused_call_may_hold_a_sensitive_value_under_any_other_name():
@@ -283,7 +281,8 @@ def test_edited_arguments_are_masked_wherever_the_result_quotes_them():
     state, call = with_call("waiting", SAVE)
     apply(state, ev.Edited(CALL, "li", '{"card":7}'), ev.Started(CALL))
     apply(state, ev.Returned(CALL, 'Saved {"card":7}'))
-    assert "7" not in result_of(seen(state), call)
+    assert result_of(seen(state), call) == f'Saved {{"card":"{MASK}"}}'
+    assert record_of(state, call)["result"] == f'Saved {{"card":"{MASK}"}}'
 
 
 def test_a_refused_call_of_a_tool_that_declares_no_properties_shows_no_values():

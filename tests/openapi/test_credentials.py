@@ -8,7 +8,7 @@ import pytest
 
 from support.api import STRING, called, described, parameter, record, reply
 from toolpost import Context, Principal, ToolError, UsageError
-from toolpost.openapi.handler import MOST_REMEMBERED
+from toolpost.tools.tool import MOST_REMEMBERED
 
 TOKEN = "a1b2/c3d4+e5f6"
 

@@ -51,7 +51,7 @@ def test_a_failure_reads_as_a_sentence():
     (found,) = replay(desk(":memory:", check=lambda ctx: amount(ctx) < 50), str(path))
     assert repr(found) == (
         'refund {"order":"A1","amount":80} was run, and would be refused (check). '
-        f"Not run: this call is not permitted. [{made.id}]"
+        f"Its check hook gave False. [{made.id}]"
     )
 
 

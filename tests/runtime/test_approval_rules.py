@@ -132,7 +132,7 @@ def test_arguments_sent_back_unchanged_are_no_edit(shop):
 def test_a_hook_that_crashes_refuses_the_call_and_the_note_says_so(shop, provider, hook):
     provider.by_results({0: calls(("refund", {"order": "A1", "amount": 1}))})
     (call,) = shop.agent(**{hook: fail}).sync.run("Go").calls
-    assert call.status == "refused" and f"{hook} hook raised RuntimeError" in call.note
+    assert call.status == "refused" and f"{hook} hook fail raised RuntimeError" in call.note
     assert "line dropped" not in call.note + call.result
 
 

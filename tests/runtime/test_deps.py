@@ -106,7 +106,7 @@ def test_after_failure_skip_skips_the_later_writes_of_a_reply(shop, provider):
         ({"deps": 1, "deps_factory": print}, "not both"),
         ({"deps_factory": "x"}, "deps_factory must"),
         ({"after_failure": "stop"}, "after_failure"),
-        ({"notify": ["https://example.com/hook"]}, "Webhooks"),
+        ({"notify": ["https://example.com/hook"]}, "Apprise"),
         ({"budgets": [5]}, "Quota"),
         ({"instructions": 5}, "instructions"),
     ],

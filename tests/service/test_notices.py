@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import threading
 from functools import partial
 
@@ -11,7 +10,7 @@ from apps.payouts import SECRET, make_agent
 from support.provider import Raw
 from support.shop import Shop
 from support.system import APPS, ROOT, TOOLPOST, Process, eventually, python
-from toolpost import Agent, Principal, Webhook, tool
+from toolpost import Principal, Webhook
 from toolpost.journal import outbox
 from toolpost.machine.access import Access
 from toolpost.runtime.agent import engine_of
@@ -94,38 +93,6 @@ def test_a_notice_is_masked(provider, receiver):
     (notice,) = eventually(lambda: verified(receiver))
     assert notice["call"]["arguments"]["order"] == "[masked]"
     assert "PLANTED" not in json.dumps(notice)
-
-
-@pytest.mark.parametrize(
-    ("kind", "answers", "text_in"),
-    [
-        ("slack", [Raw(status=500), Raw(b"ok")], lambda body: body["text"]),
-        ("feishu", [Raw({"code": 9}), Raw({"code": 0})], lambda body: body["content"]["text"]),
-        (
-            "dingtalk",
-            [Raw({"errcode": 9}), Raw({"errcode": 0})],
-            lambda body: body["text"]["content"],
-        ),
-    ],
-)
-def test_the_manuals_function_sends_a_link_until_it_is_taken(
-    kind, answers, text_in, receiver, monkeypatch
-):
-    monkeypatch.setenv("CHAT_KIND", kind)
-    monkeypatch.setenv("CHAT_URL", receiver.url)
-    receiver.script(*answers)
-    page = (ROOT / "docs" / "notices.md").read_text()
-    (example,) = re.findall(r"```python\n(import json.*?)```", page, re.DOTALL)
-    names = {"Agent": Agent, "refund_order": refund_order}
-    exec(example, names)
-    call = names["agent"].sync.call(refund_order)
-    eventually(lambda: len(receiver.requests) == 2 and not undelivered(names["agent"]))
-    assert text_in(receiver.last.body).endswith(f"/console/calls/{call.id}")
-
-
-@tool(effect="write")
-def refund_order() -> None:
-    """Refund an order."""
 
 
 def _send(place, notice):

@@ -9,7 +9,7 @@ from fastapi.routing import iter_route_contexts
 
 from support.provider import error
 from support.wire import calls
-from toolpost import Agent, Context, NotFoundError, Principal, Quota, tool
+from toolpost import Agent, Context, ForbiddenError, NotFoundError, Principal, Quota, tool
 from toolpost.runtime.agent import engine_of
 from toolpost.service import OPERATOR, create_app
 
@@ -125,7 +125,7 @@ def attempts(acme):
         "GET /console/chat/{name:path}": get("/console/chat/waiting"),
         **{
             f"GET /console/calls/{{call_id}}{end}": get(f"/console/calls/{call['waiting']}{end}")
-            for end in ("", "/conversation", "/edit", "/release")
+            for end in ("", "/conversation", "/edit", "/release", "/undo")
         },
         **{
             f"GET /console/runs/{{run_id}}{end}": get(f"/console/runs/{run['waiting']}{end}")
@@ -178,6 +178,17 @@ def attempts(acme):
         ],
         "POST /console/chat/{name:path}": [("/console/chat/done", {"key": "k", "message": "Hi"})],
         "POST /console/runs/{run_id}/cancel": [(f"/console/runs/{run['waiting']}/cancel", {})],
+        "GET /audit": listing("/audit") + get("/audit?format=csv"),
+        "GET /console/audit": listing("/console/audit") + get("/console/audit?csv=true"),
+        "GET /console/bulk": listing("/console/bulk") + get("/console/bulk?queue=in_doubt"),
+        "GET /switches": get("/switches"),
+        "GET /console/switches": get("/console/switches"),
+        "POST /disable": [("/disable", {"tenant": "acme"})],
+        "POST /enable": [("/enable", {"tenant": "acme"})],
+        "POST /console/switches": [("/console/switches", {"to": "off", "tenant": "acme"})],
+        "POST /calls/{call_id}/undo": [(f"/calls/{call['done']}/undo", {})],
+        "POST /calls/{call_id}/reopen": [(f"/calls/{call['waiting']}/reopen", {})],
+        "POST /console/calls/{call_id}/reopen": [(f"/console/calls/{call['waiting']}/reopen", {})],
         "POST /erase": [
             ("/erase", {"principal": "ana", "tenant": "acme"}),
             ("/erase", {"principal": "ana"}),
@@ -196,6 +207,8 @@ READ_NO_RUN = {
     "POST /console/login",
     "POST /console/logout",
 }
+# These answer 200 whatever became of the call, so they cannot be walked with the rest.
+APART = {"POST /console/bulk", "POST /mcp", "GET /mcp", "DELETE /mcp"}
 
 
 def send(service, who, route, path, body):
@@ -214,7 +227,7 @@ def test_every_route_is_walked(acme):
         for method in route.methods or ()
         if method not in ("HEAD", "OPTIONS")
     }
-    assert found == attempts(acme).keys() | READ_NO_RUN
+    assert found == attempts(acme).keys() | READ_NO_RUN | APART
 
 
 def test_no_route_reaches_another_tenant(acme, serve_shops, provider):
@@ -233,6 +246,8 @@ def test_no_route_reaches_another_tenant(acme, serve_shops, provider):
                 assert not acme.shows_in(answer.text), (who, step)
             if step[0] == "POST /runs" and answer.is_success:
                 service.until("done", answer.json(), who)
+        several = {"choice": "deny", "calls": f"{acme.calls['waiting']} 1"}
+        assert "not recorded" in send(service, who, "POST /console", "/console/bulk", several).text
     assert acme.rows() == before
     assert provider.requests and not any(PLANTED.encode() in seen.raw for seen in provider.requests)
     for who, count in (("globex-ops", 0), ("ops", 1)):
@@ -264,12 +279,15 @@ def test_no_method_reaches_another_tenant(acme, provider):
         "settle": lambda who: sync.settle(call["in_doubt"], happened=True, by=who),
         "complete": lambda who: sync.complete(call["deferred"], result="x", by=who),
         "release": lambda who: sync.release(call["done"], by=who),
+        "undo": lambda who: sync.undo(call["done"], by=who),
+        "reopen": lambda who: sync.reopen(call["waiting"], by=who),
         "cancel": lambda who: sync.cancel(run["waiting"], who),
     }
     by_name = {
         "run": lambda who: sync.run("Go", principal=who, key="done", conversation="done").messages,
         "call": lambda who: sync.call("refund", mine, who, key="waiting", conversation="done"),
         "runs": lambda who: sync.runs(principal=who),
+        "audit": lambda who: list(sync.audit(principal=who)),
         "erase": sync.erase,
     }
     takes_a_person = {
@@ -278,11 +296,14 @@ def test_no_method_reaches_another_tenant(acme, provider):
         if inspect.signature(method).parameters.keys() & {"principal", "by", "options"}
         and not name.startswith("_")
     }
-    assert takes_a_person == by_id.keys() | by_name.keys()
+    assert takes_a_person == by_id.keys() | by_name.keys() | {"disable", "enable"}
     for who in map(principal, STRANGERS):
         for attempt in by_id.values():
             with pytest.raises(NotFoundError):
                 attempt(who)
+        for switch in (sync.disable, sync.enable):
+            with pytest.raises(ForbiddenError):
+                switch(tenant="acme", by=who)
         for name, attempt in by_name.items():
             assert not acme.shows_in(repr(attempt(who))), (who, name)
     assert acme.rows() == before

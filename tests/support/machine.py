@@ -101,6 +101,7 @@ def way_to(status, call=CALL):
         "deferred": [*started, ev.Deferred(call, NOW + 100)],
         "in_doubt": [*started, ev.Doubted(call, "It timed out.")],
         "done": [*started, ev.Returned(call, "paid")],
+        "undone": [*started, ev.Returned(call, "paid"), ev.Undone(call)],
         "failed": [*started, ev.Failed(call, "no")],
         "refused": [ev.Refused(call, "refused")],
         "denied": [held(call), ev.Objected(call, "li"), ev.Denied(call, "denied")],

@@ -80,7 +80,7 @@ def call_for(access: Access, loaded: LoadedRun, call: CallState, to_decide: bool
     is_being_asked = can_act and call.status == "waiting"
     if is_staff(access, run) or is_being_asked:
         return record
-    return record | dict.fromkeys(STAFF_ONLY)
+    return record | dict.fromkeys(STAFF_ONLY) | {"labels": {}, "approval_reasons": []}
 
 
 def run_for(access: Access, loaded: LoadedRun) -> Json:

@@ -104,6 +104,8 @@ class _Run:
         event = self._recording.events[self.was.head - 1]
         if not isinstance(event, ev.CallEvent):
             self._today.apply(event)
+        elif event.call not in self._today.calls:
+            pass  # a step or an undo of a call that has gone another way
         elif isinstance(event, Verdict) and self._is_of_policy(event):
             await self._judge(self._today.calls[event.call], event)
         elif not isinstance(event, ev.Admitted):  # today's tool gives its own values

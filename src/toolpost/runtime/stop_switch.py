@@ -80,5 +80,5 @@ class StopSwitch:
                     amend(transaction, run_id, align)
 
         await self._database.write(flip)
-        logger.warning("%s switched %s %s.", switch.by, switch.tool or "every write", how)
+        logger.info("%s switched %s %s.", switch.by, switch.tool or "every write", how)
         self._changed()

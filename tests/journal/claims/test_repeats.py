@@ -77,6 +77,8 @@ def test_a_write_meets_the_same_writes_of_its_own_conversation_alone(journal):
     earlier = Peer(first, "done", True, order=1, arguments=GIVEN, result="paid")
     earlier = earlier._replace(idempotency_key=idempotency_key_from(first))
     found = journal.claims_on(journal.ask("run_a"))
+    assert found.peers[0].started
+    earlier = earlier._replace(started=found.peers[0].started)
     assert (found.peers, found.last_write) == ([earlier], 2)
     branch = asked(journal, "run_b", conversation="run_a")
     assert journal.claims_on(branch).peers == [earlier._replace(same_turn=False)]

@@ -193,12 +193,16 @@ def test_a_scope_that_was_withdrawn_stops_an_approved_call():
 
 
 def test_check_refuses_even_an_approved_call():
-    assert judge(approved(), allowed=False) == [ev.Refused(CALL, NOT_PERMITTED, "check")]
+    assert judge(approved(), allowed=False) == [
+        ev.Refused(CALL, NOT_PERMITTED, "check", "Its check hook gave False.")
+    ]
 
 
 def test_a_hooks_tool_error_reaches_the_model_within_the_cap():
     failure = HookFailure("check", message="Too late.")
-    assert judge(failure=failure) == [ev.Refused(CALL, "Not run: Too late.", "check")]
+    assert judge(failure=failure) == [
+        ev.Refused(CALL, "Not run: Too late.", "check", "Its check refused it.")
+    ]
     small = with_call(limits=Limits(result_bytes=60))
     assert len(judge(small, failure=HookFailure("check", message="x" * 99))[0].result) == 60
 

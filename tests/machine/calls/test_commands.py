@@ -48,6 +48,7 @@ REQUESTERS = {name for name in PEOPLE if name.startswith("requester")}
 APPROVERS = {"namesake of no tenant", "finance", "every approver"}
 OPERATORS = {"requester as operator", "namesake of no tenant", "operator", "every approver"}
 IN_CHARGE = OPERATORS | {"code", "requester by bare name"}
+CONCERNED = IN_CHARGE | REQUESTERS  # with a call that has no approver
 
 
 def who(may, state, call):
@@ -60,10 +61,10 @@ def test_a_call_with_an_approver_needs_that_scope_and_another_person(may):
 
 
 def test_the_requester_may_confirm_alone_but_is_never_one_of_several():
-    assert who(commands.may_approve, *waiting("acme")) == set(PEOPLE)
+    assert who(commands.may_approve, *waiting("acme")) == CONCERNED
     several = waiting("acme", approvals=2)
-    assert who(commands.may_approve, *several) == set(PEOPLE) - REQUESTERS
-    assert who(commands.may_deny, *several) == set(PEOPLE)
+    assert who(commands.may_approve, *several) == CONCERNED - REQUESTERS
+    assert who(commands.may_deny, *several) == CONCERNED
 
 
 def test_a_visitor_settles_a_call_with_no_approver_only_as_an_operator():
@@ -78,7 +79,7 @@ def test_a_requester_may_complete_their_own_read_and_not_their_write():
 
 
 def test_who_can_act_on_a_pending_call_depends_on_what_it_waits_for():
-    assert who(commands.may_act, *waiting("acme", approvals=2)) == set(PEOPLE) - REQUESTERS
+    assert who(commands.may_act, *waiting("acme", approvals=2)) == CONCERNED - REQUESTERS
     assert who(commands.may_act, *with_call("in_doubt", "put", tenant="acme")) == IN_CHARGE
     read = with_call("deferred", "look", tenant="acme")
     assert who(commands.may_act, *read) == IN_CHARGE | REQUESTERS
@@ -163,7 +164,7 @@ def test_a_person_who_repeats_their_decision_changes_nothing():
 
 
 def test_a_request_cannot_be_decided_from_the_moment_that_it_expires():
-    words = f"The confirmation of {CALL} has expired. Resume the run, and the model is told so."
+    words = f"The confirmation of {CALL} has expired. Reopen it, to ask again."
     assert commands.approve(*waiting(), LI, NOW + 99) == [ev.Approved(CALL, "li")]
     assert conflict(commands.approve, *waiting(), LI, NOW + 100) == words
     assert conflict(commands.deny, *waiting(), LI, "", NOW + 100) == words

@@ -41,6 +41,12 @@ EVENTS = [
     *(kind(CALL, "words") for kind in (ev.Returned, ev.Failed, ev.Refused)),
     *(kind(CALL, "words") for kind in (ev.Denied, ev.Expired, ev.Skipped)),
 ]
+# These need an action, an undo, a switch or a receipt, and are tested with them.
+PARTICULAR = {
+    *(ev.Stepped, ev.Aborted, ev.UndoAsked, ev.Undone, ev.UndoFailed, ev.Postponed),
+    *(ev.Escalated, ev.Halted, ev.Continued, ev.Reopened, ev.Found),
+}
+PARTLY_UNDONE = ("done", ev.Doubted)
 
 
 def reachable_from(status):
@@ -54,7 +60,7 @@ def reachable_from(status):
 
 def test_the_table_has_every_status_and_every_event_of_a_call():
     of_calls = {kind for kind in get_args(ev.Event) if issubclass(kind, ev.CallEvent)}
-    assert {kind for _, kind in TRANSITIONS} == of_calls == set(map(type, EVENTS))
+    assert {kind for _, kind in TRANSITIONS} == of_calls == set(map(type, EVENTS)) | PARTICULAR
     assert reachable_from("queued") == set(STATUSES)
 
 
@@ -75,12 +81,12 @@ def test_an_event_moves_a_call_as_the_table_says_or_raises_and_changes_nothing(s
 
 def test_only_a_queued_or_approved_call_can_begin():
     before_a_start = {status for status, kind in TRANSITIONS if kind is ev.Started}
-    assert before_a_start == {"queued", "approved", "running"}
+    assert before_a_start == {"queued", "approved", "running", "deferred"}  # the last two try again
 
 
-def test_a_finished_call_never_reopens():
-    for status in set(STATUSES).difference(OPEN):
-        assert reachable_from(status) <= {status, "done", "failed"}
+def test_a_finished_call_reopens_only_as_an_action_that_was_undone_in_part():
+    reopening = {way: new for way, new in TRANSITIONS.items() if way[0] not in OPEN and new in OPEN}
+    assert reopening == {PARTLY_UNDONE: "in_doubt"}
 
 
 @pytest.mark.parametrize("back", [ev.Cleared, ev.Reinstated])
@@ -101,7 +107,8 @@ def test_any_legal_life_gives_the_model_one_result_and_bills_each_attempt():
         choose, life = random.Random(seed).choice, []
         state, call = with_call()
         for _ in range(12):
-            legal = [each for each in EVENTS if (call.status, type(each)) in TRANSITIONS]
+            ways = TRANSITIONS.keys() - {PARTLY_UNDONE}
+            legal = [each for each in EVENTS if (call.status, type(each)) in ways]
             life.append(
                 choose([e for e in legal if not (call.attempts and isinstance(e, ev.Cleared))])
             )
@@ -176,7 +183,8 @@ def test_an_edit_keeps_the_first_arguments_and_the_model_is_told_what_ran():
     apply(state, held(), ev.Edited(CALL, "bo", '{"order":"C3"}'))
     apply(state, ev.Started(CALL), ev.Returned(CALL, "paid"))
     assert (call.unedited, call.edit.by) == ('{"order": "A1"}', "bo")
-    assert call.result == 'A person changed the arguments to {"order":"C3"}\npaid'
+    told = 'A person changed the arguments to {"order":"C3"}\npaid'
+    assert (call.result, state.messages[-1].parts[0].text) == ("paid", told)
 
 
 def test_a_result_ends_the_wait():

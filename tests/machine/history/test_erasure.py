@@ -33,6 +33,10 @@ TALKATIVE = [
     ev.Edited(CALL, "li", WORDS),
     ev.Started(CALL, draws=DRAWS),
     ev.Completed(CALL, True, "hook", WORDS),
+    ev.Stepped(CALL, "pay", WORDS),
+    ev.Aborted(CALL, WORDS, WORDS),
+    ev.UndoAsked(CALL, "li", WORDS),
+    ev.UndoFailed(CALL, WORDS),
     ev.Released(CALL, "li", WORDS),
     ev.Returned(CALL, WORDS, (Image(f"https://example.com/{WORDS}"),)),
     ev.Refused(CALL, WORDS, "quota", WORDS, draws=DRAWS),
@@ -43,6 +47,11 @@ TALKATIVE = [
 ]
 WORDLESS = [
     ev.Superseded(),
+    *(kind(CALL) for kind in (ev.Halted, ev.Continued, ev.Undone)),
+    ev.Escalated(CALL, "boss"),
+    ev.Reopened(CALL, "li", "run_b"),
+    ev.Found(CALL, ("pay",)),
+    ev.Postponed(CALL, 5),
     ev.Suspended(CALL),
     ev.Cleared(CALL, "li"),
     ev.Reinstated(CALL, "li"),

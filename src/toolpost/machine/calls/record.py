@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Literal
 
-from toolpost.basics.json_text import Json, loads
+from toolpost.basics.json_text import Json, loads, to_text
 from toolpost.basics.money import format_amount
 from toolpost.basics.redact import MASK
 from toolpost.machine import events as ev
@@ -166,7 +166,7 @@ def _members(loaded: LoadedRun, call: CallState, exact: bool) -> Json:
         "decided_at": decision and decision.at,
         "reason": denial and (denial.reason or None),
         "settled_by": call.settlement and call.settlement.by,
-        "result": call.result,
+        "result": _without_edit(loaded, call),
         "repeat_of": call.repeat_of,
         "attempts": call.attempts,
         "seconds": seconds_between(call.started, call.finished),
@@ -229,7 +229,15 @@ def _shown(loaded: LoadedRun, call: CallState, text: str, exact: bool) -> Json:
 
 
 def result_of(loaded: LoadedRun, call: CallState) -> str | None:
-    return call.result and loaded.masker.known(call.result)
+    result = _without_edit(loaded, call)
+    return result and loaded.masker.known(result)
+
+
+def _without_edit(loaded: LoadedRun, call: CallState) -> str | None:
+    """A result may quote edited arguments, with values too short for the masker to know."""
+    if not (call.result and call.edit and call.sensitive):
+        return call.result
+    return call.result.replace(call.edit.arguments, to_text(arguments_of(loaded, call)))
 
 
 def timestamp(seconds: float | None) -> str | None:

@@ -131,6 +131,8 @@ def test_runs_calls_and_costs_read_as_the_release_reported_them(fresh):
             before["expires"] = None  # the release went on showing a deadline that had no meaning
         if before["result"] == "verify did 314":  # the release left a short sensitive value bare
             before["result"] = "verify did [masked]"
+        if (before["result"] or "").startswith("A person changed"):  # now told to the model alone
+            before["result"] = before["result"].partition("\n")[2]
         assert {name: records[before["id"]][name] for name in before} == before
 
     totals = fresh.engine.read_now(
