@@ -68,7 +68,7 @@ class Disk:
         self._connection.deserialize(self._synced)
 
     def text(self):
-        return "\n".join(self._connection.iterdump())
+        return "\n".join(sorted(self._connection.iterdump()))  # rows have no order
 
 
 class _RollbackError(Exception):

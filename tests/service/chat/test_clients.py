@@ -125,7 +125,7 @@ def test_a_regenerated_reply_does_not_repeat_its_write_unasked(desk, page):
     desk.provider.by_results({0: calls(refund(5))})
     window = page().do("say", "Refund A1").do("decide", True).do("again")
     assert window.lines == ["user: Refund A1", ASKED]
-    assert "already done" in window.questions[0]
+    assert "may already have been done" in window.questions[0]
     assert "was done. Result: paid" in desk.sent()
     assert (desk.paid, len(desk.turns())) == (["A1 5"], 1)
 
