@@ -68,7 +68,8 @@ class Disk:
         self._connection.deserialize(self._synced)
 
     def text(self):
-        return "\n".join(sorted(self._connection.iterdump()))  # rows have no order
+        """But for its origin, which is dated by the real clock when the store is made."""
+        return "\n".join(row for row in self._connection.iterdump() if "toolpost_origin" not in row)
 
 
 class _RollbackError(Exception):

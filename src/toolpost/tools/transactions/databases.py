@@ -9,7 +9,7 @@ import inspect
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -50,6 +50,7 @@ class Link(ABC):
 
     dialect: str  # postgresql, mysql or sqlite
     connection: Any
+    reset = ""  # a statement that puts the session back as it was, once the transaction is over
 
     @abstractmethod
     def execute(
@@ -63,6 +64,15 @@ class Link(ABC):
 
     def run(self, sql: str, **values: Any) -> Rows:
         return self.execute(sqlalchemy.text(sql), values)
+
+    @contextmanager
+    def reset_afterwards(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self.reset:
+                with suppress(Exception):  # the connection may be gone
+                    self.run(self.reset)
 
     def for_async_tool(self) -> Any:
         raise UsageError("An async tool's transaction must be an AsyncEngine.")
@@ -128,8 +138,9 @@ class _Engine(Database):
             if connection.dialect.detect_autocommit_setting(raw):
                 level: Any = _USUAL_ISOLATION.get(link.dialect, "SERIALIZABLE")
                 connection.execution_options(isolation_level=level)
-            yield link
-            connection.commit()
+            with link.reset_afterwards():
+                yield link
+                connection.commit()
 
     async def run(self, work: Callable[[], T], threads: Pool, context: Context) -> T:
         if self._async_engine:
@@ -177,8 +188,9 @@ class Django(Database):
             connection.ensure_connection()
         except Error as error:
             raise NoConnectionError(type(error).__name__) from error
-        with transaction.atomic(using=self.alias, durable=True):
-            yield _DjangoLink(connection)
+        link = _DjangoLink(connection)
+        with link.reset_afterwards(), transaction.atomic(using=self.alias, durable=True):
+            yield link
 
 
 def link_of(connection: Any) -> Link:

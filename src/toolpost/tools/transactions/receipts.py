@@ -148,7 +148,8 @@ class Receipt:
     def _attempt(
         self, tool: Tool, context: Context, outcome_of: Callable[[object], Outcome]
     ) -> Outcome:
-        with self.database.transaction() as link, _ended_if_idle(link, tool.policy.timeout):
+        with self.database.transaction() as link:
+            _end_if_idle(link, tool.policy.timeout)
             self._insert(link, self.key)
             connection = link.for_async_tool() if is_async(tool.function) else link.connection
             value = wait_for(tool.call_with(replace(context, _connection=connection)))
@@ -195,23 +196,14 @@ def _as_unreachable(database: Database) -> Iterator[None]:
         raise UnreachableError from error
 
 
-@contextmanager
-def _ended_if_idle(link: Link, seconds: float) -> Iterator[None]:
+def _end_if_idle(link: Link, seconds: float) -> None:
     """A frozen process loses its transaction, for which the next attempt is waiting."""
     limit = math.ceil(min(seconds, 86_400))
     if link.dialect == "postgresql":
         link.run(f"SET LOCAL idle_in_transaction_session_timeout = {limit * 1000}")
-    if link.dialect != "mysql":
-        yield
-        return
-    link.run(f"SET @toolpost_wait = @@SESSION.wait_timeout, SESSION wait_timeout = {limit}")
-    try:
-        yield
-    except BaseException:
-        with suppress(Exception):  # the connection may be gone
-            link.run(_RESTORE_WAIT)
-        raise
-    link.run(_RESTORE_WAIT)
+    elif link.dialect == "mysql":  # it has no setting for one transaction
+        link.run(f"SET @toolpost_wait = @@SESSION.wait_timeout, SESSION wait_timeout = {limit}")
+        link.reset = _RESTORE_WAIT
 
 
 def _prepare(database: Database) -> None:
