@@ -5,6 +5,7 @@ python tests/chaos.py [RUNS]
 
 import asyncio
 import json
+import os
 import signal
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, closing
+from unittest.mock import patch
 
 import psycopg
 
@@ -27,12 +29,11 @@ TAKEOVER_SECONDS = 60
 
 
 async def answer(seen):
-    """Run n pays n, then asks to pay its neighbour's n too, so that keys are contested."""
+    """Run n books and pays n, then asks to pay its neighbour's n too, so keys are contested."""
     await asyncio.sleep(0.2)
     n = int(seen.body["messages"][0]["content"])
-    return {0: calls(("look", {"n": n}), ("pay", {"n": n})), 2: calls(("pay", {"n": n ^ 1}))}.get(
-        len(seen.exchanges), "Done."
-    )
+    first = calls(("book", {"n": n}), ("look", {"n": n}), ("pay", {"n": n}))
+    return {0: first, 3: calls(("pay", {"n": n ^ 1}))}.get(len(seen.exchanges), "Done.")
 
 
 def chaos(server, count, lease=15):
@@ -50,6 +51,10 @@ def chaos(server, count, lease=15):
             stack.enter_context(closing(Provider())),
             stack.enter_context(tempfile.TemporaryDirectory()),
         )
+        with psycopg.connect(store) as connection:
+            connection.execute("CREATE TABLE books (n INTEGER)")
+        shop = {"SHOP": store.replace("postgresql:", "postgresql+psycopg:")}
+        stack.enter_context(patch.dict(os.environ, shop))
         all_are_hired = threading.Event()
 
         async def answer_when_all_are_hired(seen):
@@ -127,6 +132,8 @@ def verdict(runs, paid, kills, query):
         {id for id, call in calls.items() if call.status == "in_doubt"},
         {id for _, id in paid},
     )
+    booked = Counter(n for (n,) in query("SELECT n FROM books"))
+    bookings = [run.calls[0] for run in runs]
     waits = []
     for at, held in kills:
         for run_id in held:
@@ -142,6 +149,11 @@ def verdict(runs, paid, kills, query):
         "effects": len(paid),
         "doubled": len(paid) - len({n for n, _ in paid}),
         "unaccounted": len(real - recorded - doubted) + len(recorded - real),
+        "bookings": len(bookings),
+        "not booked exactly once": sum(
+            call.status != "done" or booked[call.arguments["n"]] != 1 for call in bookings
+        ),
+        "bookings tried again": sum(call.attempts > 1 for call in bookings),
         "taken over": len(waits),
         "slowest takeover": round(max(waits, default=0), 1),
     }
@@ -151,6 +163,7 @@ def holds(report):
     return (
         report["statuses"].keys() <= {"done", "in_doubt"}
         and report["doubled"] == report["unaccounted"] == 0 < report["effects"]
+        and report["not booked exactly once"] == 0
         and report["taken over"] > 0
     )
 

@@ -49,7 +49,22 @@ def make_agent(url, store, folder):
         time.sleep(float(os.environ.get("PAY_SECONDS", 0)))
         return "paid"
 
-    return Agent(Model("m", base_url=url), [look, reserve, pay], store=store)
+    tools = [look, reserve, pay]
+    if "SHOP" in os.environ:
+        tools.append(booking_in(os.environ["SHOP"]))
+    return Agent(Model("m", base_url=url), tools, store=store)
+
+
+def booking_in(url):
+    import sqlalchemy
+
+    @tool(effect="write", confirm=False, transaction=sqlalchemy.create_engine(url), timeout=20)
+    def book(ctx: Context, n: int) -> None:
+        """Enter a payment in the shop's own books."""
+        ctx.connection.execute(sqlalchemy.text("INSERT INTO books VALUES (:n)"), {"n": n})
+        time.sleep(float(os.environ.get("PAY_SECONDS", 0)))
+
+    return book
 
 
 def effects(folder, kind="pay"):

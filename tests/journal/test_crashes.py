@@ -4,7 +4,8 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from apps.bank import drive, effects, make_agent
 from support.shop import statuses
 from support.system import APPS, Process, eventually
 from support.wire import calls
+from toolpost import ConflictError
 from toolpost.journal.runs import leases
 
 BANK = (sys.executable, APPS / "bank.py")
@@ -23,6 +25,12 @@ BANK = (sys.executable, APPS / "bank.py")
 def short_watch(monkeypatch):
     """Saying that a write did not happen first watches its attempt for half a lease."""
     monkeypatch.setattr(leases, "LEASE_SECONDS", 0.6)
+
+
+def settles(agent, call_id, happened):
+    """An attempt's last heartbeat can outlast its run's lease, and it counts as alive till then."""
+    with suppress(ConflictError):
+        return agent.sync.settle(call_id, happened=happened, by="boss") or True
 
 
 @pytest.mark.timeout(900)
@@ -60,7 +68,7 @@ def test_a_kill_at_every_journal_boundary_repeats_no_write_and_loses_no_decision
         while (run := drive(agent)).status == "in_doubt":
             doubts += 1
             happened = any(id == run.pending[0].id for _, id in effects(folder))
-            agent.sync.settle(run.pending[0].id, happened=happened, by="boss")
+            eventually(partial(settles, agent, run.pending[0].id, happened))
 
         paid = [id for _, id in effects(folder)]
         assert len({n for n, _ in effects(folder)}) == len(paid), (
@@ -92,7 +100,7 @@ def test_a_frozen_holder_is_fenced_and_its_late_effect_is_flagged(
         agent = make_agent(provider.url, store, tmp_path)
         run = agent.sync.resume(agent.sync.runs()[0].id)
         assert run.status == "in_doubt"
-        agent.sync.settle(run.pending[0].id, happened=False, by="boss")
+        eventually(partial(settles, agent, run.pending[0].id, False))
         assert statuses(agent.sync.resume(run.id)) == ["failed", "done"]
         frozen.popen.send_signal(signal.SIGCONT)
         assert frozen.popen.wait(60) == 0, frozen.output

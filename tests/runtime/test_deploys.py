@@ -12,6 +12,7 @@ from support.system import eventually
 from support.wire import calls
 from toolpost import Agent, ConflictError, Limits, Principal, UsageError, tool
 from toolpost.journal.reports import listings
+from toolpost.journal.store import open_store
 from toolpost.machine import deploys
 from toolpost.machine.access import Access
 from toolpost.runtime.agent import engine_of
@@ -74,6 +75,26 @@ def test_a_key_in_another_spelling_is_put_to_a_person(versions, first, again):
     agent = versions.deploy(**KEYED)
     ends = [agent.call("refund", {"order": order}).status for order in (first, again, "B1")]
     assert ends == ["done", "waiting", "done"]
+
+
+def test_a_held_key_with_no_folded_form_is_still_found_in_capitals(versions):
+    agent = versions.deploy(**KEYED)
+    agent.call("refund", A1)
+    with_no_folded_form = (
+        "UPDATE toolpost_keys SET folded_key = NULL"  # as a migration can leave it
+    )
+    open_store(versions.store).database.write_now(lambda t: t.execute(with_no_folded_form))
+    assert agent.call("refund", {"order": "a1"}).status == "waiting"
+
+
+def test_an_editor_does_not_approve_a_repeat_that_they_were_not_shown(versions):
+    agent = versions.deploy(key=by_order, editable={"amount"})
+    first, second = (agent.call("refund", {"order": each, "amount": 9}) for each in ("A1", "a1"))
+    agent.approve(first.id, by="li")
+    agent.resume(first.run_id)
+    (edited,) = agent.approve(second.id, by="li", arguments={"amount": 5}).calls
+    assert (edited.status, edited.repeat_of, edited.approved_by) == ("waiting", first.id, [])
+    assert agent.approve(second.id, by="li").calls[0].status == "approved"
 
 
 def test_the_same_key_with_other_arguments_is_refused_but_an_edit_counts_as_the_same(versions):

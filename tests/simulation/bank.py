@@ -14,10 +14,11 @@ class Effect:
     tenant: str
     person: str
     tool: str
-    ref: str  # an order, or the payee of one chat
+    ref: str  # an order, the payee of one chat, or the action of a step
     amount: int
     at: float
     process: object
+    preview: object = None  # the last that its process took
     was_answered: bool = False  # the tool returned its result
     undone_at: float | None = None
 
@@ -30,6 +31,31 @@ class Bank:
 
     async def send(self, ctx, tool, is_idempotent=False):
         """One attempt of a tool. Only an idempotent one may reach the ledger twice."""
+        world, preview = self._world, ctx.deps.previews.get(ctx.call_id)
+        fault, is_slow = await self._begin(ctx)
+        if ctx.call_id in self.ledger:
+            may_repeat = is_idempotent or world.changes.admits_second_run(ctx)
+            world.require(may_repeat, f"{ctx.call_id} ran twice")
+        else:
+            self._enter(ctx, tool, preview)
+        await asyncio.sleep(self._delay(is_slow))
+        if fault == "tool raises after acting":
+            raise ConnectionError
+        if ctx.deps is self.ledger[ctx.call_id].process:
+            self.ledger[ctx.call_id].was_answered = True
+
+    async def send_in_transaction(self, ctx, tool):
+        """It reaches the ledger when the transaction commits."""
+
+        def commit():
+            self._world.require(ctx.call_id not in self.ledger, f"{ctx.call_id} committed twice")
+            self._enter(ctx, tool)
+
+        ctx.connection.on_commit.append(commit)
+        await self._begin(ctx)
+
+    async def _begin(self, ctx):
+        """All that can go wrong before the effect. Gives the fault, and whether it is slow."""
         world = self._world
         self.attempts[ctx.call_id] += 1
         ctx.charge(1)
@@ -45,23 +71,14 @@ class Bank:
             raise ToolError("The bank declined.")
         if fault == "tool raises before acting":
             raise ConnectionError
-        if ctx.call_id in self.ledger:
-            may_repeat = is_idempotent or world.changes.admits_second_run(ctx)
-            world.require(may_repeat, f"{ctx.call_id} ran twice")
-        else:
-            self._enter(ctx, tool)
-        await asyncio.sleep(self._delay(is_slow))
-        if fault == "tool raises after acting":
-            raise ConnectionError
-        if ctx.deps is self.ledger[ctx.call_id].process:
-            self.ledger[ctx.call_id].was_answered = True
+        return fault, is_slow
 
     def _delay(self, is_slow):
         if is_slow:
             return self._world.faults.seconds(2, 60)
         return self._world.random.random() * 0.2
 
-    def _enter(self, ctx, tool):
+    def _enter(self, ctx, tool, preview=None):
         principal, arguments = ctx.principal, ctx.arguments
         self._world.note("effect:", ctx.call_id, tool, arguments, "in", principal.tenant)
         self._world.tally["effects"] += 1
@@ -75,4 +92,5 @@ class Bank:
             amount=arguments.get("amount", 0),
             at=self._world.now,
             process=ctx.deps,
+            preview=preview,
         )

@@ -7,10 +7,12 @@ from simulation.processes import Link
 from toolpost.journal.claims import repeats
 from toolpost.journal.database import restores
 from toolpost.journal.runs import leases
-from toolpost.machine.calls import commands, identity, quotas
+from toolpost.machine.calls import actions, commands, identity, quotas, switches
+from toolpost.machine.events import Failed
 from toolpost.runtime import liveness
 from toolpost.runtime.steps import execute
 from toolpost.tools.schema.arguments import Arguments
+from toolpost.tools.transactions.receipts import Receipt
 
 
 def silence_is_death():
@@ -86,6 +88,22 @@ def capitals_make_a_new_key():
     return patch.object(identity, "_folded", lambda key: key)
 
 
+def receipts_are_not_written():
+    return patch.object(Receipt, "_insert", lambda receipt, link, key: None)
+
+
+def a_failed_action_leaves_its_steps():
+    def give_up(state, action):
+        is_failing = action.abort or any(step.status != "done" for step in action.steps)
+        return [Failed(action.id, "It failed.")] if is_failing else []
+
+    return patch.object(actions, "after_step", give_up)
+
+
+def the_stop_switch_is_not_read():
+    return patch.object(switches, "covering", lambda *arguments: None)
+
+
 # Each bug, with the kinds of fault that show it soonest. They only make the search short.
 BUGS = {
     silence_is_death: {"slow tool", "outage"},
@@ -100,4 +118,7 @@ BUGS = {
     a_new_parameter_makes_a_new_write: {"deploy"},
     a_restore_goes_unseen: {"restore"},
     capitals_make_a_new_key: {"key in capitals"},
+    receipts_are_not_written: {"shop's answer is lost"},
+    a_failed_action_leaves_its_steps: {"tool declines"},
+    the_stop_switch_is_not_read: {"stop switch"},
 }

@@ -1,10 +1,11 @@
-"""What operators do to a running system: deploy, restore, migrate and purge."""
+"""What operators do to a running system: deploy, restore, migrate, purge and stop."""
 
 import asyncio
 import copy
 import json
 from contextlib import suppress
 
+from simulation.people import TENANTS, insist
 from toolpost import StoreError
 from toolpost.journal import removal
 from toolpost.journal.database import tables
@@ -17,6 +18,7 @@ from toolpost.machine.access import Access
 ADMITTED_ABSENCE = leases.LEASE_SECONDS / 2 - 1.5
 
 _PURGE_AGE = 45
+_LATEST_REQUEST = 50
 _NOTES = ("submitted", "cancelled", "erasures", "summaries", "imports")  # of the outside world
 
 
@@ -27,16 +29,20 @@ class Changes:
         self.lost = set()  # the calls that began after a backup, which was then restored
         self.suspended = {}  # those that were held in one, and when it was taken
         self.doubled = set()
+        self.stop = None  # the tool, the tenant, and the times between which it was surely off
         self.purged = {}  # the events of each run that was
 
     async def go_on(self):
         world = self._world
         actions = {"deploy": self._deploy, "restore": self._restore}
-        actions |= {"migration": self._migrate, "purge": self._purge}
+        actions |= {"migration": self._migrate, "purge": self._purge, "stop switch": self._stop}
         while not world.is_calm:
             if change := world.faults.at("operations"):
                 await actions[change]()
             await asyncio.sleep(world.random.uniform(2, 14))
+        if self.stop:  # a request to switch off that was given up may have arrived late
+            await asyncio.sleep(_LATEST_REQUEST)
+            await self._switch_on(*self.stop[:2])
 
     def admits_second_run(self, ctx):
         """After a restore, a call may be cleared in the wrong ways that any call may be settled."""
@@ -57,6 +63,21 @@ class Changes:
         for process in world.living():
             world.strike(process, "crash", 0)
             await asyncio.sleep(world.random.uniform(1, 15))
+
+    async def _stop(self):
+        world = self._world
+        if self.stop or not world.version.has_new_tools:
+            return
+        tool = world.random.choice([None, None, "refund", "tip"])
+        tenant = world.random.choice([None, *TENANTS])
+        await insist(world, lambda process: process.agent.disable(tool, tenant, by="ops"))
+        since = world.now
+        await asyncio.sleep(world.random.uniform(5, 45))
+        self.stop = (tool, tenant, since, world.now)
+        await self._switch_on(tool, tenant)
+
+    async def _switch_on(self, tool, tenant):
+        await insist(self._world, lambda process: process.agent.enable(tool, tenant, by="ops"))
 
     async def _restore(self):
         world, disk = self._world, self._world.disk
@@ -104,7 +125,8 @@ class Changes:
     async def _migrate(self):
         """The store is rewritten as the last release would have left it, and then upgraded."""
         world = self._world
-        if self.restores or world.version.says_formerly:  # which that release did not know
+        is_too_new = world.version.says_formerly or world.version.has_new_tools
+        if self.restores or is_too_new:
             return
         for process in world.living():
             world.strike(process, "crash", 0)

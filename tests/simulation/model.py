@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 
-from simulation.shop import this_process
+from simulation.shop import NEW_TOOLS, this_process
 from toolpost.basics.messages import Message, Reply, Text, ToolCall, ToolResult, Usage, text_message
 from toolpost.protocols.errors import ProviderError
 
@@ -29,8 +29,8 @@ _USAGE = Usage(100, 10)
 def some_call(world, chat):
     """From few choices, so that calls meet. Orders change with time, and are alike in all shops."""
     random = world.random
-    tool = random.choice(_TOOLS)
-    if tool in ("tip", "reserve"):
+    tool = random.choice([*_TOOLS, *NEW_TOOLS * 2] if world.version.has_new_tools else _TOOLS)
+    if tool in ("tip", "reserve", "close"):
         return tool, {"ref": f"{chat}/{random.choice('aab')}"}
     order = {"ref": f"order-{int(world.elapsed / 40) + random.randrange(2)}."}
     if world.faults.at("spelling"):

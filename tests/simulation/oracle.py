@@ -5,6 +5,7 @@ from itertools import combinations
 
 from simulation import shop
 from simulation.changes import ADMITTED_ABSENCE
+from toolpost.basics.json_text import loads
 from toolpost.journal.claims import quotas
 from toolpost.journal.runs.read import events_of, fold_stored
 from toolpost.machine import events as ev
@@ -14,11 +15,12 @@ from toolpost.machine.calls.transitions import run_of
 from toolpost.machine.state import UNFINISHED
 
 _PAY = ("pay", "pay_supplier")
+_CHECKED_APART = ("book", "exchange")
 
 
 def _question_of(hold):
     need = (hold.request.approver, hold.request.approvals, hold.values.arguments)
-    return need, hold.earlier, hold.warnings, hold.over
+    return need, hold.earlier, hold.warnings, hold.over, hold.request.preview
 
 
 class Oracle:
@@ -43,7 +45,11 @@ class Oracle:
         self._world.tally["runs"] += len(self._runs)
         self._no_effect_is_doubled()
         self._the_journal_tells_the_truth()
+        self._receipts_make_a_write_exactly_once()
+        self._no_action_is_half_done_untold()
         self._refunds_were_approved()
+        self._previews_were_approved()
+        self._nothing_starts_while_switched_off()
         self._imported_writes_were_asked_about()
         self._nobody_is_asked_in_a_loop()
         self._quotas_hold()
@@ -102,7 +108,7 @@ class Oracle:
 
     def _imported_writes_were_asked_about(self):
         for run_id, ref, told_at in self._world.imports:
-            if run_id in self._purged or self._runs[run_id].opened.erased:
+            if self._was_removed(run_id):
                 continue
             for effect in self._ledger.values():
                 is_later = (self._calls[effect.call_id].started or 0) > told_at
@@ -125,7 +131,15 @@ class Oracle:
         if any(approval.looked_at > first.at for approval in approvals):
             self._world.tally["repeats that a person approved"] += 1
             return True
-        return self._runs[first.run_id].opened.erased or first.run_id in self._purged
+        return self._was_removed(first.run_id)
+
+    def _was_removed(self, run_id):
+        """An erasure ends its person's conversations first, so even one that was cut short has."""
+        opened = self._runs[run_id].opened
+        return run_id in self._purged or any(
+            (person.id, person.tenant) == (opened.principal, opened.tenant) and opened.at < until
+            for person, until in self._world.erase_requests
+        )
 
     def _the_journal_tells_the_truth(self):
         rows = {row["id"]: row["status"] for row in self._rows("SELECT * FROM toolpost_calls")}
@@ -139,14 +153,15 @@ class Oracle:
             self._require(not (was_cut and call.attempts), f"{id} ran from a cut reply")
             if effect := self._ledger.get(id):
                 self._check_recorded(call, effect)
-            elif call.has_effect and call.status == "done":
+            elif call.has_effect and call.status == "done" and call.tool not in _CHECKED_APART:
                 self._check_repeat(call)
 
     def _check_recorded(self, call, effect):
         """Even a settlement that the guarantees admit gives way to a result that is known."""
         is_known = effect.was_answered and effect.process.is_alive and not self._is_forgotten(call)
         if is_known or call.id not in self._admitted:
-            self._require(call.status == "done", f"{call.id} happened, and is {call.status}")
+            is_recorded = call.status in ("done", "undone")
+            self._require(is_recorded, f"{call.id} happened, and is {call.status}")
         if isinstance(call.settlement, ev.SettledFailed):
             problem = f"{call.id} was settled as not having happened while it could still act"
             self._require(call.id in self._admitted, problem)
@@ -168,12 +183,65 @@ class Oracle:
         call = self._runs[run_of(call_id)].calls[call_id]
         return call.flagged and call.result == STARTED_AFTER_ALL
 
+    def _receipts_make_a_write_exactly_once(self):
+        """Even across a restore, and with nobody asked to settle anything that it did not cause."""
+        effects = self._world.bank.ledger.values()
+        booked = Counter((each.tenant, each.ref) for each in effects if each.tool == "book")
+        self._world.tally["writes with a receipt"] += len(booked)
+        self._require(max(booked.values(), default=1) == 1, f"booked twice: {booked}")
+        for id, call in self._calls.items():
+            if call.tool != "book" or id in self._lost:
+                continue
+            opened = self._runs[run_of(id)].opened
+            if call.status == "done" and not opened.erased:
+                is_booked = (opened.tenant, loads(call.given)["ref"].lower()) in booked
+                self._require(is_booked, f"{id} is done, and nothing is booked")
+            was_doubted = ("call.in_doubt", id) in self._world.staff.notices
+            self._require(self._world.changes.restores or not was_doubted, f"{id} was in doubt")
+
+    def _no_action_is_half_done_untold(self):
+        made = defaultdict(set)
+        for effect in self._world.bank.ledger.values():
+            made[effect.ref].add(effect.tool)
+        notices = self._world.staff.notices
+        for id, call in self._calls.items():
+            if call.tool != "exchange" or call.repeat_of or id in self._lost:
+                continue
+            standing = {step for step in shop.STEPS if {step, f"undo {step}"} & made[id] == {step}}
+            is_whole = standing | {"insure"} == set(shop.STEPS)
+            is_as_recorded = is_whole if call.status == "done" else not standing
+            if is_as_recorded:
+                self._world.tally[f"actions: {call.status}"] += 1
+                continue
+            self._world.tally["actions: left to a person"] += 1
+            parts = {each.call_id for each in self._world.bank.ledger.values() if each.ref == id}
+            is_excused = parts & (self._lost | self._admitted) or self._was_removed(run_of(id))
+            was_told = ("call.in_doubt", id) in notices
+            self._require(was_told or is_excused, f"{id} is {call.status}, with {sorted(standing)}")
+
+    def _previews_were_approved(self):
+        for effect in self._ledger.values():
+            if effect.tool == "close":
+                seen = [each.preview for each in self._world.staff.approvals[effect.call_id]]
+                self._require(effect.preview in seen, f"{effect.call_id} ran on an unseen preview")
+
+    def _nothing_starts_while_switched_off(self):
+        if self._world.changes.stop is None:
+            return
+        tool, tenant, since, until = self._world.changes.stop
+        for id, call in self._calls.items():
+            is_of_tool = call.tool == tool if tool else call.has_effect and not call.is_undo
+            if is_of_tool and tenant in (None, self._runs[run_of(id)].opened.tenant):
+                self._world.tally["calls that a switch refused"] += call.rule == "disabled"
+                was_off = isinstance(call.claim, ev.Started) and since < call.started < until
+                self._require(not was_off, f"{id} started while switched off")
+
     def _refunds_were_approved(self):
         for effect in self._ledger.values():
             if effect.tool == "refund":
                 people = {
                     by.id
-                    for by, amount, _ in self._world.staff.approvals[effect.call_id]
+                    for by, amount, *_ in self._world.staff.approvals[effect.call_id]
                     if amount == effect.amount
                     and effect.process.version.approver_of(amount) in by.scopes
                 }
@@ -217,6 +285,8 @@ class Oracle:
             "settle": (ev.Settled, ev.Cleared, ev.Contradicted),
             "complete": (ev.Completed, ev.Contradicted, ev.Returned),
             "release": ev.Released,
+            "undo": ev.UndoAsked,
+            "reopen": ev.Reopened,
         }
         for decision, id, by in self._world.staff.acknowledged:
             stored = self._events.get(run_of(id), ())
@@ -224,6 +294,9 @@ class Oracle:
                 each for each in stored if isinstance(each, kinds[decision]) and each.call == id
             ]
             agrees = decision in ("settle", "complete") and self._calls[id].flagged
+            agrees |= decision in ("reopen", "undo") and bool(
+                made
+            )  # with a colleague, who was first
             is_kept = agrees or any(getattr(each, "by", by) == by for each in made)
             self._require(is_kept, f"{by}'s {decision} of {id} is lost")
             has_run = id in self._ledger and id not in self._admitted
@@ -233,7 +306,11 @@ class Oracle:
         for run_id, told_at in self._world.cancelled.items():
             run = self._runs.get(run_id)
             self._require(run and run.cancelled, f"the cancel of {run_id} is lost")
-            starts = [each.at for each in self._events[run_id] if isinstance(each, ev.Started)]
+            starts = [
+                each.at
+                for each in self._events[run_id]
+                if isinstance(each, ev.Started) and not self._calls[each.call].is_undo
+            ]
             self._require(max(starts, default=0) < told_at, f"{run_id} went on after its cancel")
 
     def _every_run_ended(self):
@@ -247,7 +324,7 @@ class Oracle:
             self._require(is_told or run.opened.erased, f"nobody was told that {id} ended")
 
     def _named_conversations_do_not_fork(self):
-        turns = [run.opened for id, run in self._runs.items() if id not in self._purged]
+        turns = [run.opened for id, run in self._runs.items() if not self._was_removed(id)]
         turns = [each for each in turns if not each.direct]
         places = Counter((each.name, each.after and each.after[0]) for each in turns if each.name)
         for (name, after), count in places.items():
@@ -261,6 +338,7 @@ class Oracle:
                 is_of_chat = run.prompt.text.startswith(f"{chat} ") or run.opened.name == chat
                 if (
                     is_of_chat
+                    and self._calls[effect.call_id].parent is None
                     and effect.run_id not in self._purged
                     and effect.at < summarised_at
                     and self._counts_at(effect, self._world.now)

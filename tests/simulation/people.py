@@ -14,12 +14,13 @@ from toolpost.basics.json_text import loads
 from toolpost.journal.runs.read import find_call
 from toolpost.machine.access import OPERATOR, Access
 from toolpost.machine.calls.transitions import PENDING, run_of
+from toolpost.runtime.engine import UnavailableError
 from toolpost.runtime.new_runs import new_run
 
 TENANTS = ("acme", "zenith")
 STAFF = {"li": {"support"}, "mo": {"finance"}, "kim": {"support", "finance"}}
 UNANSWERED = (StoreError, ConnectionResetError)  # it may have been done, or not
-REFUSED = (ConflictError, ForbiddenError, NotFoundError)
+REFUSED = (ConflictError, ForbiddenError, NotFoundError, UnavailableError)
 
 
 async def insist(world, request):
@@ -66,7 +67,7 @@ class Customer:
             await asyncio.sleep(self._random.random() * 8)
 
     async def _ignoring_refusals(self, action):
-        with suppress(ConflictError, NotFoundError):
+        with suppress(ConflictError, NotFoundError, UnavailableError):
             await action(self._chat)
 
     def _new_chat(self):
@@ -141,7 +142,10 @@ class Customer:
 
     async def _erase(self, chat):
         words = list(self._stored_words)
-        await insist(self._world, lambda process: process.agent.erase(self._principal))
+        try:
+            await insist(self._world, lambda process: process.agent.erase(self._principal))
+        finally:
+            self._world.erase_requests.append((self._principal, self._world.now))
         self._world.erasures.append(words)
         self._chat = self._new_chat()
 
@@ -155,12 +159,14 @@ class Sight(NamedTuple):
     arguments: dict
     at: float
     warnings: tuple[str, ...]
+    preview: object
 
 
 class Approval(NamedTuple):
     by: Principal
     amount: int | None
     looked_at: float
+    preview: object
 
 
 class Staff:
@@ -210,6 +216,8 @@ class Staff:
         while True:
             await asyncio.sleep(self._world.faults.seconds(0.3, 15))
             sight = await self._look_at(call_id, requester.tenant)
+            if sight and sight.status == "expired" and self._random.random() < 0.3:
+                await self._ask_again(call_id, requester.tenant)
             if sight is None or sight.status not in PENDING:
                 return
             if self._random.random() < 0.05:
@@ -230,7 +238,9 @@ class Staff:
         except NotFoundError:
             return None
         arguments, warnings = loads(call.arguments), call.hold.warnings if call.hold else ()
-        return Sight(call.id, call.status, call.version, arguments, self._world.now, warnings)
+        preview = call.hold and call.hold.request.preview and loads(call.hold.request.preview)
+        now = self._world.now
+        return Sight(call.id, call.status, call.version, arguments, now, warnings, preview)
 
     def _someone(self, tenant):
         name = self._random.choice(["li", "mo", "kim", "kim"])
@@ -251,7 +261,7 @@ class Staff:
         if amount and roll > 0.7:
             amount = self._random.choice([10, 20, 30])
             edit = {"amount": amount}
-        self.approvals[id].append(Approval(by, amount, sight.at))
+        self.approvals[id].append(Approval(by, amount, sight.at, sight.preview))
         with suppress(UsageError):  # an edit that could not run
             await self._decide(
                 "edit" if edit else "approve",
@@ -275,14 +285,25 @@ class Staff:
             "settle", id, by.id, lambda p: p.agent.settle(id, happened=happened, by=by), once=True
         )
 
+    async def _ask_again(self, id, tenant):
+        by = self._someone(tenant)
+        if self._world.version.has_new_tools:
+            await self._decide("reopen", id, by.id, lambda p: p.agent.reopen(id, by=by))
+
     async def _undo_something(self, tenant):
+        """They reverse a write by hand and release it, or have toolpost undo a whole exchange."""
         done = [
             effect
             for effect in list(self._world.bank.ledger.values())[-6:]
             if effect.tenant == tenant and effect.was_answered and not effect.undone_at
         ]
-        if done:
-            effect, by = self._random.choice(done), Principal("kim", STAFF["kim"], tenant)
+        if not done:
+            return
+        effect, by = self._random.choice(done), Principal("kim", STAFF["kim"], tenant)
+        if effect.ref.startswith("call_"):
+            id = effect.ref
+            await self._decide("undo", id, by.id, lambda p: p.agent.undo(id, by=by))
+        else:
             effect.undone_at = self._world.now
             id = effect.call_id
             await self._decide("release", id, by.id, lambda p: p.agent.release(id, by=by))

@@ -191,6 +191,7 @@ class Process:
         self.answers = {}  # that callers are waiting for, by the task that works on each
         self.absences = []  # when it was frozen, or cut off while others had the store
         self.cut_off_until = 0.0
+        self.previews = {}  # the last that it took of each call
 
         store = Store(Link(self))
         store.heartbeat = Heartbeat(store.database, self.loop)

@@ -121,6 +121,9 @@ class Loop(asyncio.AbstractEventLoop):
     def is_running(self):
         return True
 
+    def is_closed(self):
+        return False
+
     def get_debug(self):
         return False
 

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from toolpost import Agent, Context, Limits, Model, Price, Quota, tool
 
-KEYED = ("refund", "pay", "payout")
+KEYED = ("refund", "pay", "payout", "book")
+NEW_TOOLS = ("book", "exchange", "close")  # which use what the last release did not have
+STEPS = ("hold", "charge", "insure", "label")
 TWO_APPROVERS_FROM = 30
 
 
@@ -19,6 +21,8 @@ class Version(NamedTuple):
     memo: str | None = None  # the default of a parameter that `tip` has gained
     credit_has_key: bool = False
     finance_from: int = 20
+    has_new_tools: bool = False
+    insures: bool = False  # an exchange has one more step
 
     def approver_of(self, amount):
         return "finance" if amount >= self.finance_from else "support"
@@ -28,6 +32,7 @@ class Version(NamedTuple):
         changes = [
             {"memo": random.choice(["thanks", "cheers"])},
             {"credit_has_key": True},
+            {"has_new_tools": True, "insures": self.has_new_tools and not self.insures},
             {"finance_from": random.choice([10, 20, 30])},
         ]
         if self.pay == "pay":
@@ -149,6 +154,68 @@ async def payout(ctx: Context, ref: str) -> str:
     return ctx.defer(seconds=15)
 
 
+async def by_lower_ref(ctx):
+    return ctx.arguments["ref"].lower()
+
+
+@tool(
+    effect="write",
+    confirm=False,
+    key=by_lower_ref,
+    transaction=lambda ctx: ctx.deps.world.database,
+    timeout=20,
+)
+async def book(ctx: Context, ref: str) -> str:
+    """Book an order in the shop's own database."""
+    await ctx.deps.world.bank.send_in_transaction(ctx, "book")
+    return "Booked."
+
+
+async def open_orders(ctx):
+    await _hook_delay()
+    preview = ctx.deps.previews[ctx.call_id] = {"orders": int(ctx.deps.world.elapsed / 30)}
+    return preview
+
+
+@tool(
+    effect="write",
+    preview=open_orders,
+    approver="support",
+    expires=timedelta(seconds=25),
+    escalate=(timedelta(seconds=8), "finance"),
+    timeout=20,
+)
+async def close(ctx: Context, ref: str) -> str:
+    """Close an account."""
+    await ctx.deps.world.bank.send(ctx, "close")
+    return "Closed."
+
+
+def step_named(name):
+    async def step(ctx: Context, ref: str) -> str:
+        """One step of an exchange."""
+        await ctx.deps.world.bank.send(ctx, name)
+        return "Done."
+
+    async def undo(ctx):
+        await ctx.deps.world.bank.send(ctx, f"undo {name}")
+
+    return tool(name=name, effect="write", confirm=False, undo=undo, timeout=20)(step)
+
+
+def exchange_of(version):
+    steps = [step_named(name) for name in STEPS if version.insures or name != "insure"]
+
+    @tool(effect="write", confirm=False, key=by_lower_ref, steps=steps)
+    async def exchange(ctx: Context, ref: str) -> str:
+        """Exchange an order."""
+        for step in steps:
+            await ctx.step(step, ref=ctx.call_id)
+        return "Exchanged."
+
+    return exchange
+
+
 async def open_deps(principal):
     await _hook_delay()
     return this_process()
@@ -171,6 +238,7 @@ def tools_of(version):
     tipping = tip_with_memo(version.memo) if version.memo else tip
     return [
         *(look, refund, reserve, payout),
+        *((book, close, exchange_of(version)) if version.has_new_tools else ()),
         tool(name=version.pay, formerly=formerly, **write, **paying)(pay),
         tool(name="tip", timeout=20, **write)(tipping),
         tool(effect="write", key=by_ref if version.credit_has_key else None, timeout=20)(credit),

@@ -21,6 +21,7 @@ def test_the_promises_hold_under_simulated_faults():
     assert report["by kind"].keys() >= {"deploy", "restore", "purge", "skewed clock"}
     decisions = ["approve", "deny", "edit", "settle", "complete", "release"]
     reached = {"effects", "repeats recognised", "calls over a quota", "summaries", "erasures"}
+    reached |= {"writes with a receipt", "actions: done", "actions: failed"}
     assert report["simulated"].keys() >= reached | {f"decisions: {each}" for each in decisions}
 
 
@@ -40,6 +41,8 @@ def test_a_seed_replays_exactly():
         "a_rename_starts_afresh",
         "a_new_parameter_makes_a_new_write",
         "a_restore_goes_unseen",
+        "receipts_are_not_written",
+        "a_failed_action_leaves_its_steps",
     ],
 )
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from simulation import model, shop
+from simulation import database, model, shop
 from simulation.bank import Bank
 from simulation.changes import Changes
 from simulation.faults import Faults
@@ -43,9 +43,10 @@ class World:
         self.faults = Faults(self.random, self.note, only)
         self.disk = disk
         self.settings = self.random.randrange(len(shop.SETTINGS))
-        self.version = shop.Version()
+        self.version = shop.Version(has_new_tools=self.random.random() < 0.5)
         self.changes = Changes(self)
         self.bank = Bank(self)
+        self.database = database.ShopDatabase(self)
         self.staff = Staff(self)
         self.next_number = itertools.count(1).__next__
         self.tally = Counter()
@@ -56,6 +57,7 @@ class World:
         self.submitted = []
         self.cancelled = {}
         self.erasures = []
+        self.erase_requests = []
         self.summaries = []
         self.imports = []
         self.cut_labels = set()
@@ -212,6 +214,7 @@ class World:
             "random.random": self.random.random,
             "toolpost.runtime.steps.call_model.ModelSession": model.ModelSession,
             "toolpost.runtime.notifications.dispatcher.background_loop": asyncio.get_running_loop,
+            "toolpost.tools.transactions.databases.database_for": database.database_for,
             "toolpost.system.threads.Pool.run": _run_at_once,
         }
         with ExitStack() as stack:

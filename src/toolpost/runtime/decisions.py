@@ -28,7 +28,6 @@ from toolpost.machine.state import RunState
 from toolpost.runtime import liveness
 
 if TYPE_CHECKING:
-    from toolpost.runtime.call_check import CallCheck
     from toolpost.runtime.config import AgentConfig
 
 MAX_REASON_LENGTH = 2000
@@ -250,18 +249,16 @@ class Decisions:
             repeats.lock_claims(transaction, seen.run, check.facts)
             leases.lock(transaction, seen.run.id)
             loaded, call = find_call(transaction, access, shown.id)
-            commands.check_edit(loaded.run, call, access, names, transaction.now())
+            now, buffer, judged = transaction.now(), EventBuffer(loaded), check.of(loaded, call)
+            hold = commands.check_edit(loaded.run, call, access, names, now)
             commands.check_version(call, shown.version)
-            moment = Moment(transaction.now(), deployed=deployed)
-            _store_edit(
-                transaction,
-                EventBuffer(loaded),
-                check.of(loaded, call),
-                access,
-                text,
-                moment,
-                reason,
-            )
+            buffer.record(commands.edit(call, access, text), now)
+            claims = repeats.read_claims(transaction, loaded, call, judged.facts, now)
+            verdict = judged.verdict(claims, Moment(now, deployed=deployed))
+            buffer.record(commands.after_edit(call, verdict), now)
+            approval = commands.editors_approval(loaded.run, call, hold, access, now, reason)
+            buffer.record(approval, now)
+            buffer.flush(transaction)
             if is_trial:
                 raise _TrialOverError(loaded)
             return loaded
@@ -346,20 +343,3 @@ def validate_reason(reason: str | None, config: "AgentConfig | None") -> str:
 def _check_call_id(call_id: object) -> None:
     if not isinstance(call_id, str):
         raise UsageError("Pass the call's id, such as run.pending[0].id.")
-
-
-def _store_edit(
-    transaction: Transaction,
-    buffer: EventBuffer,
-    check: "CallCheck",
-    access: Access,
-    text: str,
-    moment: Moment,
-    reason: str,
-) -> None:
-    call, now = check.call, moment.now
-    buffer.record(commands.edit(call, access, text), now)
-    found = repeats.read_claims(transaction, buffer.loaded, call, check.facts, now)
-    buffer.record(commands.after_edit(call, check.verdict(found, moment)), now)
-    buffer.record(commands.editors_approval(buffer.state, call, access, now, reason), now)
-    buffer.flush(transaction)

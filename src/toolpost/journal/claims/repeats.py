@@ -169,9 +169,8 @@ def _key_holders(
     names = [*action.names, *others]
     own_keys = action.key_digests(action.names)
     exact, similar = [], {}
-    for row in keys.holders(
-        transaction, action.key_digests(names), action.folded_key_digests(names)
-    ):
+    spellings = [*action.key_digests(names), *action.respelt_key_digests(names)]
+    for row in keys.holders(transaction, spellings, action.folded_key_digests(names)):
         stored, own = set(row.checksums.split()), checksums(action.fingerprints(action.names))
         peer = Peer(row.call_id, row.status, same_arguments=not stored or bool(stored & own))
         if row.principal == loaded.run.opened.principal:

@@ -485,12 +485,19 @@ def _was_granted(call: CallState, needed: ev.Held, now: float) -> bool:
 def _covers(call: CallState, shown: ev.Held, needed: ev.Held) -> bool:
     return (
         has_same_values(call, shown.values, needed.values)
-        and needed.earlier in (None, shown.earlier, *shown.warnings)
-        and set(needed.warnings) <= set(shown.warnings)
-        and set(needed.over) <= set(shown.over)
+        and was_warned(shown, needed)
         and needed.request.preview == shown.request.preview
         and needed.request.approver == shown.request.approver
         and needed.request.approvals <= shown.request.approvals
+    )
+
+
+def was_warned(shown: ev.Held, needed: ev.Held) -> bool:
+    """Whether the request that was shown named every possible repeat and every limit passed."""
+    return (
+        needed.earlier in (None, shown.earlier, *shown.warnings)
+        and set(needed.warnings) <= set(shown.warnings)
+        and set(needed.over) <= set(shown.over)
     )
 
 

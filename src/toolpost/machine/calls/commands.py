@@ -11,7 +11,7 @@ from toolpost.basics.text import cut_to_bytes
 from toolpost.machine import events as ev
 from toolpost.machine.access import ANONYMOUS, EVERY_APPROVER, OPERATOR, Access, Principal
 from toolpost.machine.calls import actions, outcomes
-from toolpost.machine.calls.admission import has_same_values
+from toolpost.machine.calls.admission import has_same_values, was_warned
 from toolpost.machine.calls.transitions import OPEN, UNDECIDED, CallState
 from toolpost.machine.decide import abandon
 from toolpost.machine.state import RunState
@@ -180,17 +180,19 @@ def check_unchanged_by_review(
 
 def check_edit(
     state: RunState, call: CallState, access: Access, names: Iterable[str], now: float
-) -> None:
-    """Raises unless this person may now change these arguments."""
+) -> ev.Held:
+    """Raises unless this person may now change these arguments. Gives the request they answer."""
     if not may_approve(state, call, access):
         raise _forbidden(call, access, "decide")
-    editable = _open_hold(call, now).request.editable
+    hold = _open_hold(call, now)
+    editable = hold.request.editable
     if outside := set(names).difference(editable):
         allowed = ", ".join(editable) or "none"
         raise UsageError(
             f"{', '.join(sorted(outside))[:200]} cannot be edited. "
             f"The editable arguments of {call.tool} are: {allowed}."
         )
+    return hold
 
 
 def edit(call: CallState, access: Access, arguments: str) -> list[ev.Event]:
@@ -199,10 +201,14 @@ def edit(call: CallState, access: Access, arguments: str) -> list[ev.Event]:
 
 
 def editors_approval(
-    state: RunState, call: CallState, access: Access, now: float, reason: str = ""
+    state: RunState, call: CallState, shown: ev.Held, access: Access, now: float, reason: str = ""
 ) -> list[ev.Event]:
-    """It is the first of the new ones, unless the new values need another approver."""
-    return approve(state, call, access, now, reason) if may_approve(state, call, access) else []
+    """It is the first of the new ones, unless those need another approver or bring a new warning.
+
+    `shown` is the request that the editor had before them.
+    """
+    counts = may_approve(state, call, access) and was_warned(shown, _open_hold(call, now))
+    return approve(state, call, access, now, reason) if counts else []
 
 
 def after_edit(call: CallState, verdict: list[ev.Event]) -> list[ev.Event]:

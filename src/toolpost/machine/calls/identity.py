@@ -46,6 +46,12 @@ class Action:
         folded = ["folded", _folded(self.key)]
         return [self._in_tenant(name, folded) for name in names]
 
+    def respelt_key_digests(self, names: Iterable[str]) -> list[str]:
+        """The key in capitals and in small letters, to find a held key that has no folded form."""
+        spellings = (self.key.upper(), self.key.lower()) if isinstance(self.key, str) else ()
+        others = [each for each in spellings if each != self.key]
+        return [self._in_tenant(name, each) for name in names for each in others]
+
     def _in_tenant(self, name: str, key: Any) -> str:
         return digest(name, key, self.tenant) if self.tenant else digest(name, key)
 
