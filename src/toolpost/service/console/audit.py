@@ -15,17 +15,17 @@ router = APIRouter(prefix="/console/audit")
 
 @router.get("")
 async def read_audit(
-    visit: ReadingPage,
+    viewer: ReadingPage,
     query: Annotated[AuditQuery, Depends()],
     csv: bool = False,
     after: str | None = None,
 ) -> Response:
-    if not visit.access.may_audit:
+    if not viewer.access.may_audit:
         raise HTTPException(403, "This page is for auditors and operators.")
     if query.month:
-        query = replace(query, timezone=query.timezone or str(visit.browser.zone))
+        query = replace(query, timezone=query.timezone or str(viewer.browser.zone))
     if csv:
-        return download(visit.engine, visit.access, query.filters(), "csv")
-    page = await visit.engine.read(audit.page, visit.access, query.filters(), after, PAGE_SIZE)
-    later = page.next and visit.browser.request.url.include_query_params(after=page.next).query
-    return visit.browser.page("audit.html", query=query, rows=page.items, later=later)
+        return download(viewer.engine, viewer.access, query.filters(), "csv")
+    page = await viewer.engine.read(audit.page, viewer.access, query.filters(), after, PAGE_SIZE)
+    later = page.next and viewer.browser.request.url.include_query_params(after=page.next).query
+    return viewer.browser.page("audit.html", query=query, rows=page.items, later=later)

@@ -25,13 +25,13 @@ _DECISIONS: dict[Choice, tuple[Action, bool | None]] = {
 
 
 @router.get("")
-async def choose(visit: ReadingPage, params: QueryParams, ticked: bool = False) -> Response:
-    return await _page(visit, params, ticked=ticked, decided=0, missed=[])
+async def choose(viewer: ReadingPage, params: QueryParams, ticked: bool = False) -> Response:
+    return await _page(viewer, params, ticked=ticked, decided=0, missed=[])
 
 
 @router.post("")
 async def decide(
-    visit: PostingForm,
+    viewer: PostingForm,
     params: QueryParams,
     choice: Annotated[Choice, Form()],
     calls: Annotated[list[str], Form(default_factory=list, max_length=_MOST_AT_ONCE)],
@@ -42,22 +42,24 @@ async def decide(
     missed = []
     for call_id, _, version in (each.partition(" ") for each in calls):
         try:
-            await decision(visit, call_id, action, int(version), words.strip(), happened)
+            await decision(viewer, call_id, action, int(version), words.strip(), happened)
         except (ConflictError, ForbiddenError, NotFoundError, UsageError, ValueError):
             missed.append(call_id)
-    return await _page(visit, params, ticked=False, decided=len(calls) - len(missed), missed=missed)
+    return await _page(
+        viewer, params, ticked=False, decided=len(calls) - len(missed), missed=missed
+    )
 
 
 async def _page(
-    visit: PageRequest, params: ListParams, ticked: bool, decided: int, missed: list[str]
+    viewer: PageRequest, params: ListParams, ticked: bool, decided: int, missed: list[str]
 ) -> Response:
     queue = "in_doubt" if params.queue == "in_doubt" else "waiting"
-    is_whole = await visit.catch_up() if params.q else True
-    filters = params.filters(visit.browser.zone, queue)
+    is_whole = await viewer.catch_up() if params.q else True
+    filters = params.filters(viewer.browser.zone, queue)
     start = params.start or None
-    page = await visit.engine.read(search.pending, visit.access, filters, start, _MOST_AT_ONCE)
-    rows = [view_models.call_view(visit.access, *found, to_decide=True) for found in page.items]
-    return visit.browser.page(
+    page = await viewer.engine.read(search.pending, viewer.access, filters, start, _MOST_AT_ONCE)
+    rows = [view_models.call_view(viewer.access, *found, to_decide=True) for found in page.items]
+    return viewer.browser.page(
         "bulk.html",
         params=params,
         queue=queue,

@@ -21,38 +21,38 @@ Action = Literal["approve", "deny", "settle", "complete", "release", "undo"]
 
 
 @router.get("/release")
-async def ask_to_release(visit: ReadingPage, params: QueryParams, call_id: str) -> Response:
-    return await call_page(visit, params, call_id, "release.html")
+async def ask_to_release(viewer: ReadingPage, params: QueryParams, call_id: str) -> Response:
+    return await call_page(viewer, params, call_id, "release.html")
 
 
 @router.get("/undo")
-async def ask_to_undo(visit: ReadingPage, params: QueryParams, call_id: str) -> Response:
-    return await call_page(visit, params, call_id, "undo.html")
+async def ask_to_undo(viewer: ReadingPage, params: QueryParams, call_id: str) -> Response:
+    return await call_page(viewer, params, call_id, "undo.html")
 
 
 @router.post("/reopen")
 async def ask_again(
-    visit: PostingForm, service: TheService, params: QueryParams, call_id: str
+    viewer: PostingForm, service: TheService, params: QueryParams, call_id: str
 ) -> Response:
     try:
-        loaded = await service.runner.drive_to_rest(visit.engine.reopen(visit.access, call_id))
+        loaded = await service.runner.drive_to_rest(viewer.engine.reopen(viewer.access, call_id))
     except (ConflictError, UsageError) as error:
         problem = {"kind": "unusable", "action": "reopen", "detail": str(error), "words": ""}
-        return await call_page(visit, params, call_id, status=409, problem=problem)
-    return visit.browser.go(f"/calls/{loaded.run.first_call.id}")
+        return await call_page(viewer, params, call_id, status=409, problem=problem)
+    return viewer.browser.go(f"/calls/{loaded.run.first_call.id}")
 
 
 @router.get("/{action}")
 async def reopened(
-    visit: ReadingPage, params: QueryParams, call_id: str, action: Action
+    viewer: ReadingPage, params: QueryParams, call_id: str, action: Action
 ) -> Response:
     """A refused decision leaves its address in the browser."""
-    return visit.browser.go(f"/calls/{quote(call_id)}{params.query()}")
+    return viewer.browser.go(f"/calls/{quote(call_id)}{params.query()}")
 
 
 @router.post("/{action}")
 async def decide(
-    visit: PostingForm,
+    viewer: PostingForm,
     params: QueryParams,
     call_id: str,
     action: Action,
@@ -61,31 +61,31 @@ async def decide(
     happened: Annotated[bool | None, Form()] = None,
     chat: Annotated[str, Form()] = "",
 ) -> Response:
-    _, before = await visit.engine.read(find_call, visit.access, call_id)
+    _, before = await viewer.engine.read(find_call, viewer.access, call_id)
     try:
-        after = await decision(visit, call_id, action, version, words.strip(), happened)
+        after = await decision(viewer, call_id, action, version, words.strip(), happened)
     except ConflictError:
         problem = {"kind": "conflict", "action": action, "version": version, "words": words}
-        return await call_page(visit, params, call_id, status=409, problem=problem)
+        return await call_page(viewer, params, call_id, status=409, problem=problem)
     except UsageError as error:
         problem = {"kind": "unusable", "action": action, "detail": str(error), "words": words}
-        return await call_page(visit, params, call_id, status=422, problem=problem)
+        return await call_page(viewer, params, call_id, status=422, problem=problem)
     is_news = _acts_on(before) != _acts_on(after.run.calls[call_id])
     receipt = action if is_news else "repeated"
     if chat:
-        return visit.browser.go(f"/chat/{quote(chat)}", receipt, "chat")
-    return visit.browser.go(f"/calls/{call_id}{params.query()}", receipt, call_id)
+        return viewer.browser.go(f"/chat/{quote(chat)}", receipt, "chat")
+    return viewer.browser.go(f"/calls/{call_id}{params.query()}", receipt, call_id)
 
 
 def decision(
-    visit: PageRequest,
+    viewer: PageRequest,
     call_id: str,
     action: Action,
     version: int | None,
     words: str,
     happened: bool | None,
 ) -> Awaitable[LoadedRun]:
-    decisions, access = visit.engine.decisions, visit.access
+    decisions, access = viewer.engine.decisions, viewer.access
     if action == "approve":
         return decisions.approve(access, call_id, version=version)
     if action == "deny":

@@ -25,18 +25,18 @@ _TURNS_SHOWN = 20
 
 
 @router.get("")
-async def new_chat(visit: ReadingPage, service: TheService) -> Response:
-    return await _page(visit, service, f"chat-{secrets.token_hex(8)}")
+async def new_chat(viewer: ReadingPage, service: TheService) -> Response:
+    return await _page(viewer, service, f"chat-{secrets.token_hex(8)}")
 
 
 @router.get("/{name:path}")
-async def chat(visit: ReadingPage, service: TheService, name: str) -> Response:
-    return await _page(visit, service, name)
+async def chat(viewer: ReadingPage, service: TheService, name: str) -> Response:
+    return await _page(viewer, service, name)
 
 
 @router.post("/{name:path}")
 async def say(
-    visit: PostingForm,
+    viewer: PostingForm,
     service: TheService,
     name: str,
     key: Annotated[str, Form(max_length=64)],
@@ -44,33 +44,33 @@ async def say(
 ) -> Response:
     """`key` is the form's own, so that a message which is sent twice is one turn."""
     if text := message.replace("\r\n", "\n").strip():
-        options = RunOptions(principal=visit.who, conversation=name, key=digest(key, text))
-        new = new_run(visit.engine.config, text, options)
+        options = RunOptions(principal=viewer.who, conversation=name, key=digest(key, text))
+        new = new_run(viewer.engine.config, text, options)
         try:
-            await visit.engine.submit(new, service.most_unfinished)
+            await viewer.engine.submit(new, service.most_unfinished)
         except CrowdedError:
-            return await _page(visit, service, name, "crowded", text)
+            return await _page(viewer, service, name, "crowded", text)
         except ConflictError:
-            return await _page(visit, service, name, "busy", text)
-    return visit.browser.go(f"/chat/{quote(name)}")
+            return await _page(viewer, service, name, "busy", text)
+    return viewer.browser.go(f"/chat/{quote(name)}")
 
 
 async def _page(
-    visit: PageRequest, service: Service, name: str, problem: str | None = None, unsent: str = ""
+    viewer: PageRequest, service: Service, name: str, problem: str | None = None, unsent: str = ""
 ) -> Response:
-    engine = visit.engine
-    own = Access.of_owner(visit.who).within(engine.config.name)
+    engine = viewer.engine
+    own = Access.of_owner(viewer.who).within(engine.config.name)
     turns = []
     if await engine.read(conversations.named, own, name):
         turns = await engine.read(conversations.turns, own, name, limit=_TURNS_SHOWN)
     await service.feed.start()
-    return visit.browser.page(
+    return viewer.browser.page(
         "chat.html",
         409 if problem else 200,
         subject="chat",
         name=name,
         turns=[
-            view_models.turn_view(visit.access, turn.loaded, to_decide=True)
+            view_models.turn_view(viewer.access, turn.loaded, to_decide=True)
             | {"writing": _being_written(service, turn.loaded.run)}
             for turn in turns
         ],

@@ -23,18 +23,20 @@ _MOST_ROWS = 50
 
 @router.get("")
 async def costs(
-    visit: ReadingPage,
+    viewer: ReadingPage,
     days: Annotated[int, Query(ge=1, le=366)] = 30,
     principal: str = "",
     tenant: str = "",
 ) -> Response:
-    is_whole = await visit.catch_up()
+    is_whole = await viewer.catch_up()
     first_day = int(time.time() // DAY) - days + 1
-    items = await visit.engine.read(daily_costs.by_day, visit.access, first_day, principal.strip())
+    items = await viewer.engine.read(
+        daily_costs.by_day, viewer.access, first_day, principal.strip()
+    )
     if tenant := tenant.strip():
         items = [item for item in items if item.tenant == tenant]
     days_shown = range(first_day, first_day + days)
-    return visit.browser.page(
+    return viewer.browser.page(
         "costs.html",
         reports=[
             _report(currency, [item for item in items if item.currency == currency], days_shown)
@@ -44,7 +46,7 @@ async def costs(
         periods=sorted({*_PERIODS, days}),
         principal=principal,
         tenant=tenant,
-        spans_tenants=visit.access.tenant is None,
+        spans_tenants=viewer.access.tenant is None,
         is_whole=is_whole,
     )
 

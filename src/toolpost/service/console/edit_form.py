@@ -49,34 +49,34 @@ class Field(NamedTuple):
 
 
 @router.get("")
-async def form(visit: ReadingPage, params: QueryParams, call_id: str) -> Response:
-    loaded, call = await visit.engine.read(find_call, visit.access, call_id)
-    if "edit" not in view_models.actions(visit.access, loaded.run, call):
-        return visit.browser.go(f"/calls/{call.id}{params.query()}")
+async def form(viewer: ReadingPage, params: QueryParams, call_id: str) -> Response:
+    loaded, call = await viewer.engine.read(find_call, viewer.access, call_id)
+    if "edit" not in view_models.actions(viewer.access, loaded.run, call):
+        return viewer.browser.go(f"/calls/{call.id}{params.query()}")
     fields = _fields(loaded, call, FormData())
-    return await call_page(visit, params, call_id, "edit.html", fields=fields, shown=call.version)
+    return await call_page(viewer, params, call_id, "edit.html", fields=fields, shown=call.version)
 
 
 @router.post("")
 async def submit(
     request: Request,
-    visit: PostingForm,
+    viewer: PostingForm,
     params: QueryParams,
     call_id: str,
     version: Annotated[int, Form()],
     step: Annotated[str, Form()] = "review",
     leaves: Annotated[str, Form()] = "",
 ) -> Response:
-    loaded, call = await visit.engine.read(find_call, visit.access, call_id)
-    may_edit = "edit" in view_models.actions(visit.access, loaded.run, call)
+    loaded, call = await viewer.engine.read(find_call, viewer.access, call_id)
+    may_edit = "edit" in view_models.actions(viewer.access, loaded.run, call)
     if not may_edit or call.version != version:
-        return await _too_late(visit, params, call_id, version)
+        return await _too_late(viewer, params, call_id, version)
     fields = _fields(loaded, call, await request.form())
     changed = [field for field in fields if field.is_changed]
 
     async def show(template: str, problem: dict[str, str] | None = None, **more: Any) -> Response:
         values = {"fields": fields, "shown": version, "problem": problem, **more}
-        return await call_page(visit, params, call_id, template, 422 if problem else 200, **values)
+        return await call_page(viewer, params, call_id, template, 422 if problem else 200, **values)
 
     if step == "form":
         return await show("edit.html")
@@ -86,32 +86,34 @@ async def submit(
         return await show("edit.html", {"kind": "unreadable"})
     try:
         arguments = {field.name: field.value() for field in changed}
-        trial = await visit.engine.decisions.try_edit(visit.access, call_id, arguments)
-        edited = view_models.call_view(visit.access, trial, trial.run.calls[call_id])
+        trial = await viewer.engine.decisions.try_edit(viewer.access, call_id, arguments)
+        edited = view_models.call_view(viewer.access, trial, trial.run.calls[call_id])
         if step != "approve" or leaves != edited["status"]:  # the rule may have changed since
             return await show("review.html", edited=edited)
-        after = await visit.engine.decisions.approve(visit.access, call_id, arguments, version)
+        after = await viewer.engine.decisions.approve(viewer.access, call_id, arguments, version)
     except ConflictError:
-        return await _too_late(visit, params, call_id, version)
+        return await _too_late(viewer, params, call_id, version)
     except UsageError as error:
         detail = views.text_of(loaded, str(error).rpartition("could not run. ")[2])
         return await show("edit.html", {"kind": "refused", "detail": detail or ""})
-    return _receipt(visit, params, after, after.run.calls[call_id])
+    return _receipt(viewer, params, after, after.run.calls[call_id])
 
 
 def _receipt(
-    visit: PageRequest, params: ListParams, loaded: LoadedRun, call: CallState
+    viewer: PageRequest, params: ListParams, loaded: LoadedRun, call: CallState
 ) -> Response:
     run = loaded.run
-    if visit.access.sees_call(run.opened.agent, run.principal, call.seen_by):
-        return visit.browser.go(f"/calls/{call.id}{params.query()}", "edit", call.id)
-    view = view_models.call_view(visit.access, loaded, call)
-    return visit.browser.page("handed_over.html", call=view, params=params)
+    if viewer.access.sees_call(run.opened.agent, run.principal, call.seen_by):
+        return viewer.browser.go(f"/calls/{call.id}{params.query()}", "edit", call.id)
+    view = view_models.call_view(viewer.access, loaded, call)
+    return viewer.browser.page("handed_over.html", call=view, params=params)
 
 
-async def _too_late(visit: PageRequest, params: ListParams, call_id: str, version: int) -> Response:
+async def _too_late(
+    viewer: PageRequest, params: ListParams, call_id: str, version: int
+) -> Response:
     problem = {"kind": "conflict", "action": "edit", "version": version, "words": ""}
-    return await call_page(visit, params, call_id, status=409, problem=problem)
+    return await call_page(viewer, params, call_id, status=409, problem=problem)
 
 
 def _fields(loaded: LoadedRun, call: CallState, typed: FormData) -> list[Field]:

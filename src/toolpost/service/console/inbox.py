@@ -35,22 +35,22 @@ PageNumber = Annotated[int, Query(ge=1, le=10**6)]
 
 
 @router.get("")
-async def inbox(visit: ReadingPage, params: QueryParams) -> Response:
-    return visit.browser.page("inbox.html", **await _listing(visit, params, None))
+async def inbox(viewer: ReadingPage, params: QueryParams) -> Response:
+    return viewer.browser.page("inbox.html", **await _listing(viewer, params, None))
 
 
 @router.get("/calls/{call_id}")
-async def call(visit: ReadingPage, params: QueryParams, call_id: str) -> Response:
-    return await call_page(visit, params, call_id)
+async def call(viewer: ReadingPage, params: QueryParams, call_id: str) -> Response:
+    return await call_page(viewer, params, call_id)
 
 
 @router.get("/calls/{call_id}/conversation")
-async def conversation(visit: ReadingPage, call_id: str, page: PageNumber = 1) -> Response:
-    found, call = await visit.engine.read(find_call, visit.access, call_id)
-    turns, count = await visit.engine.read(
-        _turns, visit.access, found, call, TURNS_A_PAGE, page - 1
+async def conversation(viewer: ReadingPage, call_id: str, page: PageNumber = 1) -> Response:
+    found, call = await viewer.engine.read(find_call, viewer.access, call_id)
+    turns, count = await viewer.engine.read(
+        _turns, viewer.access, found, call, TURNS_A_PAGE, page - 1
     )
-    return visit.browser.page(
+    return viewer.browser.page(
         "conversation.html",
         back=f"/calls/{call.id}",
         turns=turns,
@@ -60,24 +60,24 @@ async def conversation(visit: ReadingPage, call_id: str, page: PageNumber = 1) -
 
 
 async def call_page(
-    visit: PageRequest,
+    viewer: PageRequest,
     params: ListParams,
     call_id: str,
     template: str = "call.html",
     status: int = 200,
     **values: Any,
 ) -> Response:
-    found = await visit.engine.read(find_call, visit.access, call_id)
-    details = await visit.engine.read(_details, visit.access, *found)
-    listing = await _listing(visit, params, found)
+    found = await viewer.engine.read(find_call, viewer.access, call_id)
+    details = await viewer.engine.read(_details, viewer.access, *found)
+    listing = await _listing(viewer, params, found)
     values = {"problem": None} | details | listing | values
-    return visit.browser.page(template, status, subject=call_id, **values)
+    return viewer.browser.page(template, status, subject=call_id, **values)
 
 
 # The list
 
 
-async def _listing(visit: PageRequest, params: ListParams, current: FoundCall | None) -> Json:
+async def _listing(viewer: PageRequest, params: ListParams, current: FoundCall | None) -> Json:
     is_listed = current is not None and params.queue in QUEUES
     if params.queue not in QUEUES:
         is_listed = current is not None and current[1].status in PENDING
@@ -85,37 +85,37 @@ async def _listing(visit: PageRequest, params: ListParams, current: FoundCall | 
         params = replace(params, queue=queue)
     is_whole = True
     if params.q or params.queue == "decided":
-        is_whole = await visit.catch_up()
-    page = await _read_queue(visit, params)
+        is_whole = await viewer.catch_up()
+    page = await _read_queue(viewer, params)
     if params.start and not page.items and not current:  # all from there on have been decided
         params = replace(params, start="")
-        page = await _read_queue(visit, params)
+        page = await _read_queue(viewer, params)
     if current and is_listed and params.queue in PENDING:
         if page.next and page.items and _place(current) > _place(page.items[-1]):
             params = replace(params, start=current[1].id)
-            page = await _read_queue(visit, params)
+            page = await _read_queue(viewer, params)
         page = _keeping(page, current)
 
-    rows = [view_models.call_view(visit.access, *found) for found in page.items]
+    rows = [view_models.call_view(viewer.access, *found) for found in page.items]
     return {
         "params": params,
         "rows": rows,
         "later": page.next,
         "next": _next_address(params, rows, page.next, current and current[1].id),
-        "lengths": await visit.engine.read(search.queue_lengths, visit.access),
+        "lengths": await viewer.engine.read(search.queue_lengths, viewer.access),
         "many": search.MANY,
-        "tools": tool_choices(visit, params, [row["tool"] for row in rows]),
-        "spans_tenants": visit.access.tenant is None,
+        "tools": tool_choices(viewer, params, [row["tool"] for row in rows]),
+        "spans_tenants": viewer.access.tenant is None,
         "is_whole": is_whole,
     }
 
 
-async def _read_queue(visit: PageRequest, params: ListParams) -> Page[FoundCall]:
+async def _read_queue(viewer: PageRequest, params: ListParams) -> Page[FoundCall]:
     query, status = search.decided, None
     if params.queue in PENDING:
         query, status = search.pending, params.queue
-    filters = params.filters(visit.browser.zone, status)
-    return await visit.engine.read(query, visit.access, filters, params.start or None, PAGE_SIZE)
+    filters = params.filters(viewer.browser.zone, status)
+    return await viewer.engine.read(query, viewer.access, filters, params.start or None, PAGE_SIZE)
 
 
 def _place(found: FoundCall) -> tuple[float, str]:

@@ -64,11 +64,11 @@ def _midnight(text: str, zone: tzinfo, days_later: int) -> float | None:
         raise HTTPException(422, "bad_date") from None
 
 
-def tool_choices(visit: PageRequest, params: ListParams, listed: Iterable[str]) -> list[str]:
+def tool_choices(viewer: PageRequest, params: ListParams, listed: Iterable[str]) -> list[str]:
     """A person is offered only the tools that they could know of."""
     known = {
         name
-        for name, tool in visit.engine.config.tools.items()
-        if visit.access.is_operator or tool.policy.scopes <= visit.who.scopes
+        for name, tool in viewer.engine.config.tools.items()
+        if viewer.access.is_operator or tool.policy.scopes <= viewer.who.scopes
     }
     return sorted(known.union(listed, [params.tool]) - {""})

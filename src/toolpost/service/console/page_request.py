@@ -102,7 +102,7 @@ async def _browser(request: Request) -> Browser:
 TheBrowser = Annotated[Browser, Depends(_browser)]
 
 
-async def _visit(request: Request, browser: TheBrowser, engine: TheEngine) -> PageRequest:
+async def _viewer(request: Request, browser: TheBrowser, engine: TheEngine) -> PageRequest:
     known = request.app.state
     who: Principal | None = await known.sessions.person(request.cookies.get(SESSION_COOKIE, ""))
     who = who or await known.authenticator.identify(request)
@@ -115,7 +115,7 @@ async def _visit(request: Request, browser: TheBrowser, engine: TheEngine) -> Pa
     return PageRequest(browser, engine, who, access)
 
 
-ReadingPage = Annotated[PageRequest, Depends(_visit)]
+ReadingPage = Annotated[PageRequest, Depends(_viewer)]
 
 
 async def check_form(request: Request, csrf: Annotated[str, Form()] = "") -> None:
@@ -126,12 +126,14 @@ async def check_form(request: Request, csrf: Annotated[str, Form()] = "") -> Non
 
 
 async def _acting(
-    _: Annotated[None, Depends(check_form)], visit: ReadingPage, person: Annotated[str, Form()] = ""
+    _: Annotated[None, Depends(check_form)],
+    viewer: ReadingPage,
+    person: Annotated[str, Form()] = "",
 ) -> PageRequest:
     """Tabs share their cookies, so a form names the person that its page was shown to."""
-    if person and person != name_of(visit.who):
+    if person and person != name_of(viewer.who):
         raise HTTPException(409, "other_person")
-    return visit
+    return viewer
 
 
 PostingForm = Annotated[PageRequest, Depends(_acting)]

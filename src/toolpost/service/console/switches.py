@@ -11,36 +11,36 @@ router = APIRouter(prefix="/console/switches")
 
 
 @router.get("")
-async def switches(visit: ReadingPage) -> Response:
-    return _page(visit)
+async def switches(viewer: ReadingPage) -> Response:
+    return _page(viewer)
 
 
 @router.post("")
 async def flip(
-    visit: PostingForm,
+    viewer: PostingForm,
     to: Annotated[Literal["off", "on"], Form()],
     tool: Annotated[str, Form()] = "",
     tenant: Annotated[str, Form()] = "",
     reason: Annotated[str, Form()] = "",
 ) -> Response:
-    switch, place = visit.engine.stop_switch, (tool or None, tenant.strip() or None)
+    switch, place = viewer.engine.stop_switch, (tool or None, tenant.strip() or None)
     try:
         if to == "off":
-            await switch.disable(visit.access, *place, reason.strip())
+            await switch.disable(viewer.access, *place, reason.strip())
         else:
-            await switch.enable(visit.access, *place)
+            await switch.enable(viewer.access, *place)
     except (ConflictError, UsageError) as error:
-        return _page(visit, 409, str(error))
-    return visit.browser.go("/switches")
+        return _page(viewer, 409, str(error))
+    return viewer.browser.go("/switches")
 
 
-def _page(visit: PageRequest, status: int = 200, problem: str = "") -> Response:
-    if not visit.access.may_audit:
+def _page(viewer: PageRequest, status: int = 200, problem: str = "") -> Response:
+    if not viewer.access.may_audit:
         raise HTTPException(403, "This page is for auditors and operators.")
-    return visit.browser.page(
+    return viewer.browser.page(
         "switches.html",
         status,
-        tools=sorted(visit.engine.config.tools),
-        spans_tenants=visit.access.tenant is None,
+        tools=sorted(viewer.engine.config.tools),
+        spans_tenants=viewer.access.tenant is None,
         problem=problem,
     )
