@@ -84,7 +84,7 @@ lock: .venv/pyvenv.cfg
 	@touch $@
 
 .venv/.desk: .venv/.core
-	$(INSTALL) --editable '.[server,openapi,webhooks]'
+	$(INSTALL) --editable '.[server,openapi,webhooks,sql]'
 	@touch $@
 
 .venv/.local: .venv/.core

@@ -32,8 +32,10 @@ def make_app(settings: Settings) -> FastAPI:
 
     def signed_in(request: Request) -> Principal | None:
         """All that toolpost needs of a sign-in: who this is, in which shop, with which scopes."""
-        sql = "SELECT * FROM people WHERE id = :id"
-        for person in database.query(sql, id=request.session.get("person")):
+        id = request.session.get("person")
+        if request.headers.get("x-shown-to", id) != id:  # a tab from before someone else signed in
+            return None
+        for person in database.query("SELECT * FROM people WHERE id = :id", id=id):
             scopes, name = SCOPES[person["role"]], person["name"]
             return Principal(person["id"], scopes, person["shop"], {"name": name})
         return None

@@ -1,4 +1,4 @@
-"""What the assistant can do, and every rule about when it may."""
+"""The assistant, and every rule about when it may refund."""
 
 from datetime import timedelta
 from decimal import Decimal
@@ -8,6 +8,8 @@ from pydantic import Field
 
 from toolpost import Agent, Context, Principal, Quota, ToolError, Webhook, openapi, tool
 
+from .exchange import exchange_order
+from .orders import OrderId, get_order, list_orders
 from .script import scripted_model
 from .settings import Settings
 from .shop import Database, Row, Shop
@@ -16,22 +18,7 @@ from .tickets import make_ticket_api
 SUPPORT_LIMIT = 100  # finance decides on larger refunds
 DAILY_CAP = 500  # for each customer
 
-OrderId = Annotated[str, Field(pattern=r"^A\d{4}$", description="Such as A1001.")]
 Dollars = Annotated[Decimal, Field(gt=0, decimal_places=2)]
-
-
-@tool(effect="read")
-def list_orders(ctx: Context[Shop]) -> list[Row]:
-    """List the customer's orders."""
-    return ctx.deps.orders()
-
-
-@tool(effect="read")
-def get_order(ctx: Context[Shop], order_id: OrderId) -> Row:
-    """Give the status and the total of one order."""
-    if order := ctx.deps.order(order_id):
-        return order
-    raise ToolError(f"This customer has no order {order_id}.")
 
 
 @tool(effect="read")
@@ -93,7 +80,7 @@ def make_agent(settings: Settings) -> Agent[Any]:
     )
     return Agent(
         settings.model or scripted_model(),
-        tools=[list_orders, get_order, search_help, refund_order, *ticket_tools],
+        tools=[list_orders, get_order, search_help, refund_order, exchange_order, *ticket_tools],
         name="support-desk",
         instructions=instructions,
         deps_factory=lambda customer: Shop(database, customer),

@@ -8,6 +8,10 @@ CREATE TABLE orders (
 CREATE TABLE refunds (
     reference TEXT PRIMARY KEY, shop TEXT NOT NULL, order_id TEXT NOT NULL, cents INTEGER NOT NULL
 );
+CREATE TABLE stock (
+    shop TEXT, item TEXT, cents INTEGER NOT NULL, spare INTEGER NOT NULL, PRIMARY KEY (shop, item)
+);
+CREATE TABLE charges (reference TEXT PRIMARY KEY, shop TEXT NOT NULL, cents INTEGER NOT NULL);
 CREATE TABLE tickets (
     id INTEGER PRIMARY KEY, shop TEXT NOT NULL, customer TEXT NOT NULL, title TEXT NOT NULL
 );
@@ -32,6 +36,11 @@ INSERT INTO orders VALUES
     ('Acme Audio', 'A1005', 'ben', 'Amplifier', 32000, 'delivered'),
     ('Bolt Bikes', 'A1001', 'noor', 'Helmet', 6500, 'delivered'),
     ('Bolt Bikes', 'A1002', 'noor', 'Wheel', 18000, 'on its way');
+
+INSERT INTO stock VALUES
+    ('Acme Audio', 'Headphones', 24000, 5),
+    ('Acme Audio', 'Turntable', 38000, 2),
+    ('Bolt Bikes', 'Wheel', 18000, 4);
 
 INSERT INTO articles VALUES
     ('Acme Audio', 'Returns', 'You can return any delivered item within 30 days for a refund.'),

@@ -22,6 +22,9 @@ def _reply(messages: list[Message]) -> Turn:
         return call("refund_order", order_id=order[0], amount=amount[0])
     if "refund" in words and order:
         return f"How much? Write, for example: Refund 20 for order {order[0]}."
+    if "exchange" in words and order and " for " in prompt:
+        item = prompt.rpartition(" for ")[2].removeprefix("a ").strip(" .").capitalize()
+        return call("exchange_order", order_id=order[0], item=item)
     if "ticket" in words:
         return call("open_ticket", title=prompt.rpartition(":")[2].strip())
     if "tickets" in words:
@@ -39,9 +42,23 @@ def _in_words(result: str) -> str:
     try:
         found = json.loads(result.splitlines()[-1])
     except ValueError:
-        return "Sorry: " + result.removeprefix("Error: ").removeprefix("Not run: ")
+        return _apology(result.removeprefix("Error: "))
     rows = found if isinstance(found, list) else [found]
     return "\n".join(map(_sentence, rows)) or "I found nothing. Ask me to open a ticket."
+
+
+def _apology(result: str) -> str:
+    """A result is worded for a model, which would put it in its own words for the customer."""
+    if "only once" in result:
+        return "That was already done for this order, so I have not done it again."
+    if "a person denied" in result:
+        return f"Sorry, that was declined. {result.partition('Reason: ')[2]}".strip()
+    if "were undone" in result or "No step had" in result:
+        why = re.sub(r"Its step \w+ is \w+\. | (These steps|No step had).*", "", result)
+        return f"Sorry, I could not make the exchange, and you have not been charged. {why}"
+    if re.search("Invalid arguments|Do not try|Another try|confirmation expired", result):
+        return "Sorry, I could not do that."
+    return "Sorry: " + result.removeprefix("Not run: ").replace("This customer has", "You have")
 
 
 def _sentence(row: dict[str, str]) -> str:
@@ -49,6 +66,8 @@ def _sentence(row: dict[str, str]) -> str:
         return "{id}: {item}, ${total}, {status}.".format(**row)
     if "refunded" in row:
         return "I have refunded ${refunded} for order {order_id}.".format(**row)
+    if "exchanged_for" in row:
+        return "Your {exchanged_for} is on its way, and I have charged ${charged}.".format(**row)
     if "body" in row:
         return row["body"]
     return "Ticket {id} is open: {title}".format(**row)

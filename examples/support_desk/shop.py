@@ -2,11 +2,12 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
+
+import sqlalchemy
 
 from toolpost import Principal
 
@@ -24,29 +25,25 @@ _ORDERS = """
 class Database:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "shop.db"
+        self.engine = sqlalchemy.create_engine(f"sqlite:///{self._path}")
 
     def create(self) -> None:
         if not self._path.exists():
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._connection() as connection:
+            with closing(sqlite3.connect(self._path)) as connection:
                 connection.executescript(Path(__file__).with_name("data.sql").read_text())
 
     def query(self, sql: str, **values: object) -> list[Row]:
-        with self._connection() as connection:
-            return [dict(row) for row in connection.execute(sql, values)]
-
-    @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        with closing(sqlite3.connect(self._path)) as connection, connection:
-            connection.row_factory = sqlite3.Row
-            yield connection
+        with self.engine.begin() as connection:
+            result = connection.execute(sqlalchemy.text(sql), values)
+            return [dict(row) for row in result.mappings()] if result.returns_rows else []
 
 
 class Shop:
     """What one customer can reach. Who they are comes from the sign-in, and not from the model."""
 
     def __init__(self, database: Database, customer: Principal) -> None:
-        self._database = database
+        self.database = database
         self._owner = {"shop": customer.tenant, "customer": customer.id}
 
     def orders(self) -> list[Row]:
@@ -76,5 +73,13 @@ class Shop:
         """
         return next(iter(self._query(sql, reference=reference)), None)
 
+    def charge(self, cents: int, reference: str) -> None:
+        """The payment provider again."""
+        sql = "INSERT INTO charges VALUES (:reference, :shop, :cents)"
+        self._query(sql, reference=reference, cents=cents)
+
+    def cancel_charge(self, reference: str) -> None:
+        self._query("DELETE FROM charges WHERE reference = :reference", reference=reference)
+
     def _query(self, sql: str, **values: object) -> list[Row]:
-        return self._database.query(sql, **self._owner, **values)
+        return self.database.query(sql, **self._owner, **values)

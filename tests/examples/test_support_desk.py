@@ -1,27 +1,106 @@
 """The example's one command, and its pages in Chromium. Its own tests are beside it."""
 
 import re
-import shutil
 import sys
+import threading
 from pathlib import Path
 
-from playwright.sync_api import expect, sync_playwright
+import pytest
+from playwright.sync_api import expect
 
-from support.system import ROOT, Process, lacking
+from examples.support_desk.app import make_app
+from examples.support_desk.settings import Settings
+from examples.support_desk.tests.conftest import Person
+from support.browser import chromium
+from support.provider import Raw, error, paused
+from support.system import ROOT, Process, serving
+from support.wire import calls
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
-def test_a_customer_chats_and_sees_what_staff_approve():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        lacking("Chromium")
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def ana(browser, provider, second_provider, tmp_path):
+    """Her page, at a desk whose model is the stand-in provider. The other takes its notices."""
+    second_provider.script(Raw())
+    settings = Settings(tmp_path, url=second_provider.url, model=provider.model())
+    with serving(make_app(settings)) as url:
+        context = browser.new_context(base_url=url)
+        page = context.new_page()
+        page.goto("/")
+        page.get_by_role("button", name="Ana").click()
+        yield page
+        context.close()
+
+
+def say(page, text):
+    page.get_by_label("Your message").fill(text)
+    page.keyboard.press("Enter")
+
+
+@pytest.mark.slow
+def test_a_message_is_kept_until_it_is_accepted_and_is_sent_once(ana, provider):
+    go_on = threading.Event()
+    provider.script(paused("Let me ", "think.", go_on), "Second answer.", error(400))
+    box, other = ana.get_by_label("Your message"), ana.context.new_page()
+    other.goto("/")
+    ana.get_by_role("button", name="Show my orders").dblclick()
+    expect(ana.get_by_text("Let me")).to_be_visible()
+    for page in (other, ana):
+        say(page, "Second")
+        expect(page.locator("#problem")).to_contain_text("the assistant is still answering")
+        expect(page.get_by_label("Your message")).to_have_value("Second")
+    go_on.set()
+    expect(ana.locator("#chat:not([aria-busy])")).to_contain_text("Let me think.")
+
+    ana.context.set_offline(True)
+    ana.keyboard.press("Enter")
+    expect(ana.locator("#problem")).to_contain_text("something went wrong")
+    expect(ana.get_by_text("No connection")).to_be_visible()
+    ana.context.set_offline(False)
+    expect(ana.get_by_text("No connection")).to_be_hidden()
+    ana.keyboard.press("Enter")
+    expect(ana.locator("#chat:not([aria-busy])")).to_contain_text("Second answer.")
+    say(ana, "Third")
+    expect(other.locator(".user")).to_have_text(["Show my orders", "Second", "Third"])
+    expect(other.get_by_text("this could not be answered")).to_be_visible()
+    ana.reload()
+    expect(box).to_have_value("")
+    expect(ana.locator("main")).not_to_contain_text("run_")
+
+
+@pytest.mark.slow
+def test_an_outcome_far_above_is_pointed_to_and_a_stale_tab_acts_as_nobody(ana, provider, browser):
+    refund = calls(("refund_order", {"order_id": "A1001", "amount": 20}))
+    provider.script(refund, "A long reply.\n" * 60, "It is refunded.")
+    say(ana, "Refund")
+    expect(ana.locator("#chat:not([aria-busy])")).to_contain_text("waiting for approval")
+    say(ana, "More")
+    expect(ana.locator("#chat:not([aria-busy])")).to_contain_text("A long reply.")
+    li = Person(ana.url, "li")
+    li.approve(li.inbox()[0])
+    expect(ana.get_by_text("It is refunded.")).to_be_attached()
+    ana.get_by_role("button", name="There is news").click()
+    expect(ana.get_by_text("It is refunded.")).to_be_in_viewport()
+
+    ana.route("**/messages", lambda route: route.abort())
+    ana.context.request.post("/sign-in", form={"person": "ben"})
+    say(ana, "This is from Ana")
+    expect(ana.locator("header")).to_contain_text("Ben")
+    expect(ana.get_by_label("Your message")).to_have_value("")
+    assert len(provider.requests) == 3
+
+
+@pytest.mark.slow
+def test_a_customer_chats_and_sees_what_staff_approve(browser):
     command = (sys.executable, "-m", "examples.support_desk", "--port", 0)
-    with Process(*command, env={"PYTHONPATH": str(ROOT)}) as desk, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program,
-            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-        )
-        expect.set_options(timeout=30_000)
+    with Process(*command, env={"PYTHONPATH": str(ROOT)}) as desk:
         ana, li = browser.new_page(), browser.new_page()
         for page, name in ((ana, "Ana"), (li, "Li,")):
             page.goto(desk.url)

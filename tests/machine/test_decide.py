@@ -39,8 +39,8 @@ def recorded(state, now=NOW):
     return found.events
 
 
-def stopped(reason):
-    return ev.Ended("stopped", reason)
+def stopped(reason, cause=None):
+    return ev.Ended("stopped", reason, cause)
 
 
 def test_a_run_asks_runs_the_calls_asks_again_and_ends():
@@ -116,7 +116,7 @@ def test_a_limit_stops_the_calls_that_no_round_could_deliver(reached, with_room,
         return reply(new_run(limits=Limits(**limits)), "look", cost=Decimal(1), at=NOW + 2)
 
     assert step(run(with_room), NOW + 5) == (Execute, CALL)
-    events = [ev.Skipped(CALL, f"Not run: t{reason}"), stopped(f"T{reason}")]
+    events = [ev.Skipped(CALL, f"Not run: t{reason}"), stopped(f"T{reason}", *reached)]
     assert recorded(run(reached), NOW + 5) == events
     assert recorded(apply(run(reached), *way_to("done"), at=NOW + 2), NOW + 5) == events[1:]
 
@@ -139,7 +139,7 @@ def test_a_limit_that_cannot_be_kept_without_usage_stops_the_run():
 def test_calls_may_reach_the_cost_limit_and_not_pass_it():
     assert step(reply(new_run(limits=Limits(cost=5)), "scan", "scan", cost=1))[0] is Execute
     events = recorded(reply(new_run(limits=Limits(cost=4)), "scan", "scan", cost=1))
-    assert events[-1] == stopped("The next call would pass the cost limit of 4.")
+    assert events[-1] == stopped("The next call would pass the cost limit of 4.", "cost")
 
 
 def test_only_neighbouring_parallel_reads_run_together():

@@ -225,10 +225,10 @@ def test_it_mounts_under_a_prefix_with_the_hosts_own_sign_in(provider):
             == 403
         )
         links = re.findall(r'(?:href|src)="([^"#]+)"', http.get("/console/runs").text)
-        assert {
-            (link[:14], httpx2.get(url + link, cookies={"user": "clerk"}).status_code)
-            for link in links
-        } == {("/agent/console", 200)}
+        clerk = httpx2.Client(base_url=url, cookies={"user": "clerk"}, follow_redirects=True)
+        assert {(link[:14], clerk.get(link).status_code) for link in links} == {
+            ("/agent/console", 200)
+        }
         assert httpx2.get(f"{url}/agent/runs").status_code == 401
 
 

@@ -146,6 +146,7 @@ _UNDO_FORMAT_3 = """
     DROP INDEX toolpost_calls_queue; DROP INDEX toolpost_runs_history;
     DROP INDEX toolpost_keys_folded; DROP INDEX toolpost_totals_label;
     DROP TABLE toolpost_switches; DROP INDEX toolpost_calls_held;
+    DROP INDEX toolpost_calls_lapsing;
     ALTER TABLE toolpost_calls DROP COLUMN other_approver;
     ALTER TABLE toolpost_calls DROP COLUMN is_reopened;
     DROP TABLE toolpost_labels; DROP TABLE toolpost_kept;

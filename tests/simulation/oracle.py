@@ -285,7 +285,7 @@ class Oracle:
             "settle": (ev.Settled, ev.Cleared, ev.Contradicted),
             "complete": (ev.Completed, ev.Contradicted, ev.Returned),
             "release": ev.Released,
-            "undo": ev.UndoAsked,
+            "undo": (ev.UndoAsked, ev.Aborted),
             "reopen": ev.Reopened,
         }
         for decision, id, by in self._world.staff.acknowledged:
@@ -305,6 +305,8 @@ class Oracle:
             self._require(run_id in self._runs, f"the accepted {run_id} is lost")
         for run_id, told_at in self._world.cancelled.items():
             run = self._runs.get(run_id)
+            if self._was_done_by(run_id, told_at):  # and only an undo was under way
+                continue
             self._require(run and run.cancelled, f"the cancel of {run_id} is lost")
             starts = [
                 each.at
@@ -312,6 +314,10 @@ class Oracle:
                 if isinstance(each, ev.Started) and not self._calls[each.call].is_undo
             ]
             self._require(max(starts, default=0) < told_at, f"{run_id} went on after its cancel")
+
+    def _was_done_by(self, run_id, moment):
+        endings = [each for each in self._events.get(run_id, ()) if isinstance(each, ev.Ended)]
+        return any(each.status == "done" and each.at < moment for each in endings)
 
     def _every_run_ended(self):
         rows = {row["id"]: row["status"] for row in self._rows("SELECT * FROM toolpost_runs")}

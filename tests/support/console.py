@@ -12,6 +12,7 @@ from support.system import APPS, TOOLPOST, Process, eventually, serving
 from toolpost import Principal
 from toolpost.service import OPERATOR, create_app
 
+LONG_ID = "a.very.long.name.of.an.approver@support.department.example.com"
 PEOPLE = {
     "ana": [],
     "sam": ["support"],
@@ -19,8 +20,9 @@ PEOPLE = {
     "fay": ["finance"],
     "fin": ["finance"],
     "ops": [OPERATOR],
+    LONG_ID: ["support"],
 }
-_TENANTS = [f"shop{number}" for number in range(30)]
+_TENANTS = [f"shop{number}" for number in range(40)]
 
 
 class Desk:
@@ -82,7 +84,7 @@ def app_of(agent, folder):
     config = folder / "service.toml"
     config.write_text(
         "".join(
-            f'[principals.{tenant}-{id}]\nid = "{id}"\ntenant = "{tenant}"\n'
+            f'[principals."{tenant}-{id}"]\nid = "{id}"\ntenant = "{tenant}"\n'
             f'token = "{tenant}-{id}-token"\nscopes = {scopes}\n'
             for tenant, (id, scopes) in itertools.product(_TENANTS, PEOPLE.items())
         )

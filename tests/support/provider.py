@@ -27,6 +27,12 @@ def error(status, message="no", **headers):
     return Raw({"error": {"message": message}}, status, "application/json", headers)
 
 
+def paused(first, rest, go_on):
+    """A streamed Chat Completions reply that stops after its first words, until `go_on` is set."""
+    ending = wire.sse([wire.chunk({"content": rest}), wire.chunk({}, "stop")], done=True)
+    return Raw([wire.sse([wire.chunk({"content": first})]), go_on, ending])
+
+
 def recorded(row):
     return Raw(row["body"], row["status"], row["content_type"])
 

@@ -2,17 +2,25 @@
 // The server keeps the history, so a request holds only what is new.
 const API = "/assistant/ai-sdk";
 const CONVERSATION = "help"; // a name among this customer's own
+const POLL_MS = 1000;
 const STATES = {
   "output-available": "done",
   "output-error": "not done",
   "output-denied": "declined",
 };
+const ENDINGS = {
+  failed: "Sorry, this could not be answered. Please ask again.",
+  stopped: "Sorry, this was stopped before it was finished.",
+  cancelled: "This was cancelled.",
+};
 
-const chat = document.querySelector("#chat");
-const form = document.querySelector("#ask");
-const problem = document.querySelector("#problem");
-let shown = "";
-let timer;
+const [chat, form, problem, offline, cue] = ["chat", "ask", "problem", "offline", "cue"].map((id) =>
+  document.getElementById(id),
+);
+const draft = `draft ${chat.dataset.person}`;
+const drawn = new Map(); // each message's element and JSON, by its id
+let unsent; // a message that was not accepted keeps its id, so that trying again makes one turn
+let changes = 0; // a look that began before a message was sent is out of date
 
 function add(parent, tag, className, text = "") {
   const node = Object.assign(document.createElement(tag), { className, textContent: text });
@@ -20,9 +28,10 @@ function add(parent, tag, className, text = "") {
 }
 
 async function request(url, options) {
-  const response = await fetch(url, options);
+  const headers = { "content-type": "application/json", "x-shown-to": chat.dataset.person };
+  const response = await fetch(url, { headers, ...options });
   if (response.status === 401) location.reload();
-  if (!response.ok) throw new Error((await response.json()).detail);
+  if (!response.ok) throw Object.assign(new Error(), { status: response.status });
   return response;
 }
 
@@ -37,33 +46,48 @@ async function* chunksOf(response) {
 }
 
 // Words are shown as they arrive, and then the stored conversation takes their place.
-async function send(message) {
-  if (chat.ariaBusy) return;
+async function send(message, onAccepted) {
+  if (chat.ariaBusy) {
+    problem.textContent = "Not sent: the assistant is still answering. Send it again in a moment.";
+    return;
+  }
   chat.ariaBusy = "true";
-  problem.textContent = shown = "";
-  if (message.role === "user") add(chat, "p", "user", message.parts[0].text);
-  const reply = add(chat, "p", "assistant");
-  form.scrollIntoView();
+  problem.textContent = "";
+  changes++;
+  let live;
   try {
     const body = JSON.stringify({ id: CONVERSATION, messages: [message] });
-    const headers = { "content-type": "application/json" };
-    for await (const chunk of chunksOf(await request(API, { method: "POST", headers, body }))) {
+    const response = await request(API, { method: "POST", body });
+    onAccepted?.();
+    live = add(chat, "div", "live");
+    if (message.role === "user") add(live, "p", "user", message.parts[0].text);
+    const reply = add(live, "p", "assistant");
+    live.scrollIntoView({ block: "end" });
+    for await (const chunk of chunksOf(response)) {
       if (chunk.type === "text-delta") reply.textContent += chunk.delta;
-      if (chunk.type === "error") problem.textContent = chunk.errorText;
     }
   } catch (error) {
-    problem.textContent = error.message;
+    const why = error.status === 409 ? "the assistant is still answering" : "something went wrong";
+    if (!live) problem.textContent = `Not sent: ${why}. Send it again in a moment.`;
   }
   chat.ariaBusy = null;
   await refresh();
 }
 
+// The text leaves its box only once the server has accepted it.
 function say(text) {
-  return send({ id: crypto.randomUUID(), role: "user", parts: [{ type: "text", text }] });
+  if (unsent?.parts[0].text !== text) {
+    unsent = { id: crypto.randomUUID(), role: "user", parts: [{ type: "text", text }] };
+  }
+  return send(unsent, () => {
+    unsent = undefined;
+    if (form.text.value.startsWith(text)) form.text.value = form.text.value.slice(text.length);
+    sessionStorage.setItem(draft, form.text.value);
+  });
 }
 
-function showQuestion(message, part) {
-  const card = add(chat, "div", "assistant");
+function showQuestion(box, message, part) {
+  const card = add(box, "div", "assistant");
   add(card, "p", "", part.approval.requestReason);
   for (const [label, approved] of [["Confirm", true], ["Cancel", false]]) {
     const answer = { ...part, state: "approval-responded", approval: { id: part.approval.id, approved } };
@@ -71,38 +95,71 @@ function showQuestion(message, part) {
   }
 }
 
-function show(message, part) {
-  if (part.type === "text") {
-    add(chat, "p", part.providerMetadata?.toolpost ? "notice" : message.role, part.text);
-  } else if (part.state === "approval-requested") {
-    showQuestion(message, part);
-  } else if (part.toolCallId) {
-    add(chat, "p", "tool", `${part.type.replace("tool-", "")}: ${STATES[part.state] ?? "waiting"}`);
+function draw(box, message) {
+  box.replaceChildren();
+  for (const part of message.parts) {
+    if (part.type === "text") {
+      add(box, "p", part.providerMetadata?.toolpost ? "notice" : message.role, part.text);
+    } else if (part.state === "approval-requested") {
+      showQuestion(box, message, part);
+    } else if (part.toolCallId) {
+      const name = part.type.replace("tool-", "").replaceAll("_", " ");
+      add(box, "p", "tool", `${name}: ${STATES[part.state] ?? "waiting"}`);
+    }
   }
+  const ending = message.role === "assistant" && ENDINGS[message.metadata?.status];
+  if (ending) add(box, "p", "notice", ending);
 }
 
-// Staff decide in their own time, so the page looks again while a turn is unfinished.
-async function refresh() {
-  const { messages, running } = await (await request(`${API}/${CONVERSATION}/messages`)).json();
-  if (chat.ariaBusy) return;
-  if (JSON.stringify(messages) !== shown) {
-    shown = JSON.stringify(messages);
-    chat.replaceChildren();
-    for (const message of messages) for (const part of message.parts) show(message, part);
-    form.scrollIntoView();
+// An outcome belongs to the turn that asked for it, which may be far up the page by now.
+function pointTo(box) {
+  const { bottom } = box.getBoundingClientRect();
+  if (bottom > 40 && bottom <= form.getBoundingClientRect().top) return;
+  cue.hidden = false;
+  cue.onclick = () => {
+    box.scrollIntoView({ block: "end" });
+    cue.hidden = true;
+  };
+}
+
+function showAll(messages) {
+  for (const live of chat.querySelectorAll(".live")) live.remove();
+  const changed = [];
+  for (const message of messages) {
+    const json = JSON.stringify(message);
+    if (drawn.get(message.id)?.json === json) continue;
+    const box = drawn.get(message.id)?.box ?? add(chat, "div", "");
+    drawn.set(message.id, { box, json });
+    draw(box, message);
+    changed.push(box);
   }
-  const isOpen = (message) => ["running", "waiting", "in_doubt"].includes(message.metadata?.status);
-  clearTimeout(timer);
-  if (running || messages.some(isOpen)) timer = setTimeout(refresh, 1000);
+  if (changed.includes(chat.lastChild)) chat.lastChild.scrollIntoView({ block: "end" });
+  if (changed.length && changed.length < messages.length) pointTo(changed[0]);
+}
+
+// Staff decide in their own time, and another tab may speak, so the page keeps looking.
+async function refresh() {
+  const before = changes;
+  try {
+    const signal = AbortSignal.timeout(10 * POLL_MS);
+    const { messages } = await (await request(`${API}/${CONVERSATION}/messages`, { signal })).json();
+    offline.hidden = true;
+    if (!chat.ariaBusy && changes === before) showAll(messages);
+  } catch {
+    offline.hidden = false;
+  }
 }
 
 form.onsubmit = (event) => {
   event.preventDefault();
-  if (chat.ariaBusy) return;
   say(form.text.value);
-  form.reset();
 };
+form.text.value = sessionStorage.getItem(draft) ?? "";
+form.text.oninput = () => sessionStorage.setItem(draft, form.text.value);
 for (const button of document.querySelectorAll("#examples button")) {
-  button.onclick = () => say(button.textContent);
+  button.onclick = (event) => event.detail < 2 && say(button.textContent); // not a double click's second
 }
-refresh();
+for (;;) {
+  await refresh();
+  await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+}

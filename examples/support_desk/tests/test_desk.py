@@ -57,6 +57,20 @@ def test_a_payment_whose_reply_is_lost_is_found_and_not_made_again(sign_in, sett
     assert refunds(settings) == [("Acme Audio", "A1001", 2000)]
 
 
+def test_an_exchange_is_made_whole_or_undone_whole(sign_in, settings):
+    ana, ben, li = sign_in("ana"), sign_in("ben"), sign_in("li")
+    ana.say("Exchange order A1001 for headphones")
+    ben.say("Exchange order A1005 for a turntable")
+    for call in li.inbox():
+        li.approve(call)
+    ana.waits_to_see("I have charged $190.10")
+    ben.waits_to_see("you have not been charged. The carrier does not take a Turntable.")
+    database = Database(settings.folder)
+    assert database.query("SELECT cents FROM charges") == [{"cents": 19010}]
+    spare = database.query("SELECT spare FROM stock WHERE shop = 'Acme Audio' ORDER BY item")
+    assert spare == [{"spare": 4}, {"spare": 2}]
+
+
 def test_a_customer_confirms_their_own_ticket(sign_in):
     ana, ben = sign_in("ana"), sign_in("ben")
     ana.say("Open a ticket: the box was damaged")

@@ -269,6 +269,13 @@ _BLANK = re.compile(
 )
 
 
+# England, Scotland and Wales. Any other run of these invisible tags could hide a message.
+_FLAG_OF_TAGS = re.compile(
+    "(\U0001f3f4\U000e0067\U000e0062(?:\U000e0065\U000e006e\U000e0067"
+    "|\U000e0073\U000e0063\U000e0074|\U000e0077\U000e006c\U000e0073)\U000e007f)"
+)
+
+
 def printable(text: str, keep: str = "") -> str:
     """Write control and invisible characters as escapes, so that they are seen and not obeyed."""
     if text.isprintable() and (text.isascii() or not _BLANK.search(text)):
@@ -278,7 +285,11 @@ def printable(text: str, keep: str = "") -> str:
 
 def prose(text: str) -> str:
     """As `printable`, for running text: line breaks, tabs and the joiners of emoji stay."""
-    return printable(text.replace("\r\n", "\n"), keep="\n\t\u200c\u200d\ufe0f\xa0\u2009\u202f")
+    pieces = _FLAG_OF_TAGS.split(text.replace("\r\n", "\n"))
+    pieces[::2] = [
+        printable(each, "\n\t\u200c\u200d\ufe0f\xa0\u2009\u202f") for each in pieces[::2]
+    ]
+    return "".join(pieces)
 
 
 def _is_visible(char: str) -> bool:

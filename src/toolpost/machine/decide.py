@@ -103,8 +103,8 @@ def decide(state: RunState, now: float) -> Step:
         return Record(_stop(state, _why_cut_short(state)))
     if state.ending in _CORRECTIONS:
         return Record(_correct(state, *_CORRECTIONS[state.ending]))
-    if reason := _limit_reached(state, now):
-        return Record(_stop(state, reason))
+    if limit := _limit_reached(state, now):
+        return Record(_stop(state, *limit))
     if state.ending == "reopened":
         return Record([ev.Noted("Your last reply did not finish. Give the whole answer again.")])
     return Ask()
@@ -149,7 +149,9 @@ def _for_step_or_undo(state: RunState, call: CallState, now: float) -> Step:
 def _when_time_is_up(state: RunState, now: float) -> list[ev.Event]:
     if seconds_left(state, now) > 0:
         return []
-    return _stop(state, f"The time limit of {state.limits.seconds:g} seconds was reached")
+    return _stop(
+        state, f"The time limit of {state.limits.seconds:g} seconds was reached", "seconds"
+    )
 
 
 def _for_calls(state: RunState, calls: list[CallState], now: float) -> Step:
@@ -198,8 +200,8 @@ def _why_none_can_run(state: RunState, calls: list[CallState], now: float) -> li
         advice = "No call of this reply ran. Send them again with valid JSON."
         words = f"Not run: {state.detail}. {advice}"
         return [ev.Refused(call.id, words, "schema") for call in calls]
-    if calls[0].status != "deferred" and (reason := _limit_reached(state, now)):
-        return _stop(state, reason)
+    if calls[0].status != "deferred" and (limit := _limit_reached(state, now)):
+        return _stop(state, *limit)
     return _skips_after_failure(state)
 
 
@@ -231,7 +233,7 @@ def _run_next(state: RunState, calls: list[CallState]) -> Step:
         group.append(call)
     limit = state.limits.cost
     if limit is not None and state.spent + _price_of(group) > limit:
-        return Record(_stop(state, f"The next call would pass the cost limit of {limit}"))
+        return Record(_stop(state, f"The next call would pass the cost limit of {limit}", "cost"))
     return Execute(group)
 
 
@@ -250,21 +252,21 @@ def seconds_left(state: RunState, now: float) -> float:
     return state.limits.seconds - state.elapsed - max(0, now - state.clock)
 
 
-def _limit_reached(state: RunState, now: float) -> str | None:
+def _limit_reached(state: RunState, now: float) -> tuple[str, ev.EndCause | None] | None:
     """Why there can be no further round. Calls stop too, since no round could deliver them."""
     limits = state.limits
     if state.rounds >= limits.rounds:
-        return f"The limit of {limits.rounds} rounds was reached"
+        return f"The limit of {limits.rounds} rounds was reached", "rounds"
     if state.calls_made > limits.calls:
-        return f"The model asked for more than the limit of {limits.calls} calls"
+        return f"The model asked for more than the limit of {limits.calls} calls", "calls"
     if seconds_left(state, now) <= 0:
-        return f"The time limit of {limits.seconds:g} seconds was reached"
+        return f"The time limit of {limits.seconds:g} seconds was reached", "seconds"
     if limits.tokens is not None and state.tokens >= limits.tokens:
-        return f"The limit of {limits.tokens} tokens was reached"
+        return f"The limit of {limits.tokens} tokens was reached", "tokens"
     if limits.cost is not None and state.spent >= limits.cost:
-        return f"The cost limit of {limits.cost} was reached"
+        return f"The cost limit of {limits.cost} was reached", "cost"
     if state.unmetered and (limits.tokens or limits.cost is not None or state.budgets):
-        return "The provider reported no usage, so the limit on tokens or cost cannot be kept"
+        return "The provider reported no usage, so the limit on tokens or cost cannot be kept", None
     return None
 
 
@@ -352,10 +354,10 @@ def _why_cut_short(state: RunState) -> str:
     return f"{reason}: {state.detail}" if state.detail else reason
 
 
-def _stop(state: RunState, reason: str) -> list[ev.Event]:
+def _stop(state: RunState, reason: str, cause: ev.EndCause | None = None) -> list[ev.Event]:
     reason = reason.rstrip(".")
     clause = reason[0].lower() + reason[1:]
-    return [*abandon(state, clause), ev.Ended("stopped", f"{reason}.")]
+    return [*abandon(state, clause), ev.Ended("stopped", f"{reason}.", cause)]
 
 
 def abandon(state: RunState, why: str) -> list[ev.Event]:

@@ -153,10 +153,14 @@ class Superseded(_Event, frozen=True):
     """Its message was edited away, after one of its calls had started."""
 
 
+# The last five are the names of limits.
+EndCause = Literal["budget", "setup", "context", "rounds", "calls", "seconds", "tokens", "cost"]
+
+
 class Ended(_Event, frozen=True):
     status: Structure[Literal["done", "stopped", "failed"]]
     reason: Words[str | None] = None
-    cause: Structure[Literal["budget", "setup", "context"] | None] = None
+    cause: Structure[EndCause | None] = None
 
 
 # The model

@@ -16,11 +16,14 @@ _LONGEST_WORD = 40
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 # In scripts that are written with no spaces, each character is a word.
 _WORD = re.compile(rf"[{_UNSPACED}]|\d+|[^\W\d_{_UNSPACED}]+")
+_IDLE_ZEROS = re.compile(
+    r"(?<=\d)\.0{1,2}(?![\d.]\d|\d)|(?<=\d\.\d)0(?![\d.]\d|\d)"
+)  # 49.00, 49.90
 
 
 def words_in(text: str) -> list[str]:
     """Letters and digits are parted, so that 1001 finds A1001. Case and width are ignored."""
-    plain = unicodedata.normalize("NFKC", text).casefold()
+    plain = _IDLE_ZEROS.sub("", unicodedata.normalize("NFKC", text).casefold())
     return [word[:_LONGEST_WORD] for word in _WORD.findall(plain)]
 
 

@@ -10,13 +10,15 @@ from toolpost.machine import events as ev
 from toolpost.machine import resume, views
 from toolpost.machine.access import Access
 from toolpost.machine.calls import commands
-from toolpost.machine.calls.record import STAFF_ONLY, call_record
+from toolpost.machine.calls.record import STAFF_ONLY, call_record, result_of
 from toolpost.machine.calls.transitions import PENDING, CallState
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import RunState
 
 CallAction = Literal["approve", "deny", "edit", "settle", "complete", "release", "undo", "reopen"]
 RunAction = Literal["resume", "cancel"]
+
+_WITHOUT_STAFF_WORDS: Json = dict.fromkeys(STAFF_ONLY) | {"labels": {}, "approval_reasons": []}
 
 # A provider's error names its address, and often an account or a key's prefix.
 _REQUEST_FAILED = "The model gave no answer."
@@ -52,6 +54,13 @@ def call_actions(access: Access, run: RunState, call: CallState, now: float) -> 
     return actions
 
 
+def needs_own_decision(call: CallState) -> bool:
+    """Whether its approver has a warning to read, so that it is never approved among others."""
+    hold = call.hold
+    has_warning = hold and (hold.earlier or hold.warnings or hold.over or call.earlier_preview)
+    return call.status == "waiting" and bool(has_warning)
+
+
 def _undoing(run: RunState, call: CallState) -> list[CallAction]:
     return [] if commands.why_not_undone(run, call) or run.opened.own_deps else ["undo"]
 
@@ -80,7 +89,21 @@ def call_for(access: Access, loaded: LoadedRun, call: CallState, to_decide: bool
     is_being_asked = can_act and call.status == "waiting"
     if is_staff(access, run) or is_being_asked:
         return record
-    return record | dict.fromkeys(STAFF_ONLY) | {"labels": {}, "approval_reasons": []}
+    return record | _WITHOUT_STAFF_WORDS
+
+
+def refusal_for_customer(loaded: LoadedRun, call: CallState) -> str | None:
+    """Why a call was not done, where a tool, a quota or a person said why.
+
+    Every other result of such a call is advice for the model.
+    """
+    if isinstance(call.decision, ev.Objected):
+        return views.text_of(loaded, call.decision.reason) or None
+    is_refused_in_words = call.status == "refused" and call.rule in ("check", "quota")
+    is_declined = call.status == "failed" and not (call.settlement or call.is_action)
+    if is_refused_in_words or is_declined:
+        return (result_of(loaded, call) or "").removeprefix("Not run: ") or None
+    return None
 
 
 def run_for(access: Access, loaded: LoadedRun) -> Json:

@@ -70,7 +70,8 @@ class Decisions:
             commands.check_unchanged_by_review(loaded.run, shown, seen, access)
         if arguments is not None and (edited := self._with_changes(loaded, seen, arguments)):
             commands.check_version(seen, version)
-            return await self._edit(access, loaded, seen, *edited, reason=words)
+            if after_edit := await self._edit(access, loaded, seen, *edited, reason=words):
+                return after_edit
 
         def approve(transaction: Transaction, state: RunState, call: CallState) -> list[ev.Event]:
             approval = commands.approve(state, call, access, transaction.now(), words)
@@ -82,12 +83,12 @@ class Decisions:
 
     async def try_edit(
         self, access: Access, call_id: str, arguments: Mapping[str, Any]
-    ) -> LoadedRun:
-        """The run as it would be after `approve` with these arguments. Nothing is stored."""
+    ) -> LoadedRun | None:
+        """The run as this edit would leave it, unstored. None if the edit changes no value."""
         loaded, seen = await self._find(access, call_id)
         edited = self._with_changes(loaded, seen, arguments)
         if edited is None:
-            raise UsageError("That changes no value.")
+            return None
         try:
             return await self._edit(access, loaded, seen, *edited, is_trial=True)
         except _TrialOverError as trial:
@@ -230,8 +231,8 @@ class Decisions:
         names: list[str],
         is_trial: bool = False,
         reason: str = "",
-    ) -> LoadedRun:
-        """The new values go the whole way, and the editor's approval is the first of them."""
+    ) -> LoadedRun | None:
+        """The new values go the whole way. It gives None if they are the old ones after all."""
         from toolpost.runtime.deploy_review import loaded_at
         from toolpost.runtime.edits import check_edited_call
         from toolpost.runtime.new_runs import check_no_secret
@@ -242,7 +243,8 @@ class Decisions:
         check_no_secret(text, self._mask())
         edited = dataclasses.replace(shown, given=text, values=None, hold=None, status="queued")
         check = await check_edited_call(self._config, self._database, seen, edited)
-
+        if commands.changes_no_value(shown, check.facts.values):
+            return None
         deployed = loaded_at(self._config, self._database)
 
         def edit(transaction: Transaction) -> LoadedRun:

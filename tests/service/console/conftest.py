@@ -1,5 +1,8 @@
+from contextlib import closing
+
 import pytest
 
+from support.browser import chromium
 from support.console import desks
 
 
@@ -16,3 +19,32 @@ def served(request, tmp_path_factory):
 @pytest.fixture
 def desk(served):
     return next(served)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser, desk):
+    """Opens a page as someone, in a browser of their own."""
+    contexts, problems = [], []
+
+    def open_page(id, path="", **options):
+        context = browser.new_context(base_url=desk.url, timezone_id="Asia/Shanghai", **options)
+        contexts.append(context)
+        with closing(desk.client(id)) as client:
+            cookie = {"name": "toolpost_session", "value": client.cookies["toolpost_session"]}
+        context.add_cookies([cookie | {"domain": "127.0.0.1", "path": "/console"}])
+        page = context.new_page()
+        page.on("pageerror", problems.append)
+        page.on("console", lambda said: "Security" in said.text and problems.append(said.text))
+        page.goto("/console" + path)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert problems == []

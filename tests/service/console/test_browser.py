@@ -1,57 +1,19 @@
 """The console in Chromium, on SQLite and on PostgreSQL with a worker."""
 
 import re
-import shutil
 from contextlib import closing
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from support.system import eventually, lacking, npm_packages
+from support.browser import PHONE, button
+from support.system import eventually, npm_packages
 from toolpost import Limits
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>茶\u202e'
-PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
 NESTED = {"to": {"city": "杭州", "lines": [{"sku": "X" * 90, "gift": {"wrap": {"in": [True]}}}]}}
 
 on_sqlite = pytest.mark.parametrize("served", ["sqlite"], indirect=True)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        lacking("Chromium")
-    with sync_playwright() as playwright:
-        expect.set_options(timeout=30_000)
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=program, args=[offline])
-
-
-@pytest.fixture
-def visit(browser, desk):
-    """Opens a page as someone, in a browser of their own."""
-    contexts, problems = [], []
-
-    def open_page(id, path="", **options):
-        context = browser.new_context(base_url=desk.url, timezone_id="Asia/Shanghai", **options)
-        contexts.append(context)
-        with closing(desk.client(id)) as client:
-            cookie = {"name": "toolpost_session", "value": client.cookies["toolpost_session"]}
-        context.add_cookies([cookie | {"domain": "127.0.0.1", "path": "/console"}])
-        page = context.new_page()
-        page.on("pageerror", problems.append)
-        page.on("console", lambda said: "Security" in said.text and problems.append(said.text))
-        page.goto("/console" + path)
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert problems == []
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def centre(locator):

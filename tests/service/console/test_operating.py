@@ -15,8 +15,9 @@ def test_a_switch_holds_an_approved_call_and_every_page_says_so(desk):
     assert sam.submit("/console/switches", to="off").status_code == 403
     ops.submit("/console/switches", to="off", tool="refund", reason="bad deploy")
     assert "Switched off: refund" in ops.read("/runs")
-    assert "Switched off: Some actions" in sam.read("")
-    assert "bad deploy" not in sam.read("")
+    assert "Switched off: refund ( ops : bad deploy )" in sam.read("")
+    to_a_customer = desk.client("ana").read("")
+    assert "Switched off: Some actions" in to_a_customer and "bad deploy" not in to_a_customer
     assert "while its tool is switched off" in sam.read(f"/calls/{call}")
     assert "Everything is switched on" in words_of(
         ops.submit("/console/switches", to="on", tool="refund")
@@ -102,3 +103,6 @@ def test_a_preview_is_shown_a_call_is_undone_and_an_expired_one_is_asked_again(t
 
 def test_new_emoji_and_narrow_spaces_are_shown_and_a_direction_override_is_not():
     assert prose("\U0001fae9 1\u202f000 \u202e") == "\U0001fae9 1\u202f000 \\u202e"
+    wales = "\U0001f3f4" + "".join(chr(0xE0000 + ord(letter)) for letter in "gbwls\x7f")
+    hidden = wales.replace("\U000e0077", "\U000e0078")
+    assert (prose(f"a{wales}b"), "\\udb40" in prose(hidden)) == (f"a{wales}b", True)

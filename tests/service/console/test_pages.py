@@ -67,7 +67,7 @@ def test_a_second_decision_never_claims_success(desk):
     assert "not recorded. Denied by sam." in words_of(sue.submit(deny, version=1))
     assert "not recorded" in words_of(ops.submit(settle))
     assert "You settled" in words_of(ops.submit(settle, happened="false"))
-    assert "You had already decided" in words_of(ops.submit(settle, happened="false"))
+    assert "had already been recorded" in words_of(ops.submit(settle, happened="false"))
     assert "the recorded outcome was wrong" in words_of(ops.submit(settle, happened="true"))
 
 

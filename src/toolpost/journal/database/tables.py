@@ -179,6 +179,8 @@ _FORMAT_3 = """
     ALTER TABLE toolpost_calls ADD COLUMN is_reopened INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX toolpost_calls_held ON toolpost_calls (status, at, id)
         WHERE status IN ('approved', 'expired');
+    CREATE INDEX toolpost_calls_lapsing ON toolpost_calls (run_id, id)
+        WHERE status IN ('waiting', 'expired');
     DROP INDEX toolpost_calls_queue;
     CREATE INDEX toolpost_calls_queue ON toolpost_calls
         (status, at, id, agent, tenant, principal, approver, tool, expires, other_approver)
@@ -207,6 +209,9 @@ _FORMAT_3 = """
         call_id {ID} NOT NULL, was_sent INTEGER NOT NULL, is_keyed INTEGER NOT NULL
     ) {CLUSTERED};
     CREATE INDEX toolpost_idempotency_keys_run ON toolpost_idempotency_keys (run_id);
+
+    -- The console's index now has amounts without their last zeros.
+    UPDATE toolpost_runs SET is_stale = 1;
 
     CREATE TABLE toolpost_rosters (
         agent TEXT NOT NULL, digest {ID} NOT NULL, tools TEXT NOT NULL, PRIMARY KEY (agent, digest)

@@ -4,6 +4,7 @@ The index only proposes. Each run is loaded, and matched as its reader may see i
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from toolpost.journal.database import conditions
@@ -15,7 +16,7 @@ from toolpost.journal.reports.pagination import Filters, Page
 from toolpost.journal.runs.ids import first_id_at
 from toolpost.journal.runs.read import load_each
 from toolpost.machine.access import NO_TENANT, Access
-from toolpost.machine.calls.transitions import PENDING, run_of
+from toolpost.machine.calls.transitions import OPEN, PENDING, run_of
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.search import matches, text_of_calls, text_of_run, words_in
 
@@ -25,6 +26,10 @@ MANY = 1000  # counting stops here
 
 _MOST_WORDS = 12  # that are looked up. The rest of a query is still matched.
 _MOST_BATCHES = 10
+_HAS_EXPIRED = f"""
+    status IN ('waiting', 'expired') AND (status = 'expired' OR NOT {HAS_NOT_EXPIRED})
+    AND is_reopened = 0
+"""
 
 
 class _Word(NamedTuple):
@@ -39,7 +44,7 @@ def runs(
     transaction: Transaction, access: Access, filters: Filters, start: str | None, size: int
 ) -> Page[LoadedRun]:
     """Newest first."""
-    words = _rarest_first(transaction, filters.text, filters.tool)
+    words = _rarest_first(transaction, filters, filters.tool)
 
     def propose(start: str | None, count: int) -> list[str]:
         where = conditions.of_runs(access, _equalities(filters))
@@ -47,8 +52,7 @@ def runs(
         if filters.status not in (None, "done"):
             where.add("status <> 'done'")  # the condition of an index
         source, order, others = "toolpost_runs", "id", words
-        is_of_one_person = bool(access.owner or filters.principal)
-        if words and _leads(transaction, words[0], where, is_of_one_person):
+        if words and _leads(transaction, words[0], where, access.owner is not None):
             source, order, others = "toolpost_words CROSS JOIN toolpost_runs", "run", words[1:]
             where.add("word = ? AND id = run", words[0].text)
             _bound_ids(where, "run", filters, start)
@@ -83,10 +87,16 @@ def _bound_ids(where: Conditions, column: str, filters: Filters, start: str | No
         where.add(f"{column} <= ?", min(highest))
 
 
+class Turns(NamedTuple):
+    shown: list[LoadedRun]
+    total: int = 0
+    replaced: frozenset[str] = frozenset()  # the ids of those whose messages were edited away
+
+
 def turns(
     transaction: Transaction, seen: LoadedRun, until: str | None, size: int, page: int | None
-) -> tuple[list[LoadedRun], int]:
-    """One page of the conversation of a run that was already reached, and how many runs it has.
+) -> Turns:
+    """One page of the conversation of a run that was already reached.
 
     With `until`, it is what led to that run. Pages count from 0 at the start, and None gives the
     latest runs.
@@ -94,9 +104,10 @@ def turns(
     where = Conditions({"conversation = ?": seen.run.opened.conversation, "id <= ?": until})
     sql = f"SELECT id, after_run, message_id FROM toolpost_runs WHERE {where}"
     rows = {row["id"]: row for row in transaction.rows(sql, where.values)}
-    ids = sorted(rows.keys() - _left_behind(rows) if until else rows)
+    replaced = frozenset(_left_behind(rows))
+    ids = sorted(rows.keys() - replaced if until else rows)
     shown = ids[-size:] if page is None else ids[page * size : (page + 1) * size]
-    return list(load_each(transaction, shown)), len(ids)
+    return Turns(list(load_each(transaction, shown)), len(ids), replaced)
 
 
 def count_turns(transaction: Transaction, seen: LoadedRun) -> int:
@@ -125,7 +136,7 @@ def pending(
     transaction: Transaction, access: Access, filters: Filters, start: str | None, size: int
 ) -> Page[FoundCall]:
     """Oldest first. `filters.status` names the queue."""
-    words = _rarest_first(transaction, filters.text)
+    words = _rarest_first(transaction, filters)
 
     def propose(start: str | None, count: int) -> list[str]:
         where = _of_calls(access, filters, "at", words)
@@ -138,7 +149,7 @@ def decided(
     transaction: Transaction, access: Access, filters: Filters, start: str | None, size: int
 ) -> Page[FoundCall]:
     """The calls that `access.person` has acted on, latest first."""
-    words = _rarest_first(transaction, filters.text)
+    words = _rarest_first(transaction, filters)
     person = access.person
     if person is None:
         return Page([], None)
@@ -166,6 +177,23 @@ def decided(
             SELECT call_id FROM {source} WHERE {where} ORDER BY decided DESC, call_id DESC LIMIT ?
         """
         return transaction.column("call_id", sql, [*where.values, count])
+
+    return _page(propose, _matching_calls(transaction, filters), filters, start, size)
+
+
+def past(
+    transaction: Transaction, access: Access, filters: Filters, start: str | None, size: int
+) -> Page[FoundCall]:
+    """Latest first: the writes that are over, or with `filters.status` the calls that expired."""
+    words = _rarest_first(transaction, filters)
+
+    def propose(start: str | None, count: int) -> list[str]:
+        where = _of_calls(access, replace(filters, status=None), "at", words)
+        where.add(_HAS_EXPIRED if filters.status else f"effect <> 'read' AND status NOT IN {OPEN}")
+        if start is not None:
+            where.add("(run_id, id) <= (?, ?)", run_of(start), start)
+        sql = f"SELECT id FROM toolpost_calls WHERE {where} ORDER BY run_id DESC, id DESC LIMIT ?"
+        return transaction.column("id", sql, [*where.values, count])
 
     return _page(propose, _matching_calls(transaction, filters), filters, start, size)
 
@@ -232,13 +260,16 @@ def _page(
 def _equalities(filters: Filters) -> dict[str, object]:
     return {
         "status = ?": filters.status,
-        "principal = ?": filters.principal,
+        "lower(principal) = lower(?)": filters.principal,
         "tenant = ?": filters.tenant,
     }
 
 
-def _rarest_first(transaction: Transaction, text: str, tool: str | None = None) -> list[_Word]:
-    words = list(dict.fromkeys(words_in(text)))[:_MOST_WORDS]
+def _rarest_first(
+    transaction: Transaction, filters: Filters, tool: str | None = None
+) -> list[_Word]:
+    """A person's id is among a run's words, which is how it is found in any letter case."""
+    words = list(dict.fromkeys(words_in(f"{filters.text} {filters.principal or ''}")))[:_MOST_WORDS]
     if tool is not None:
         words.append(tool_word(tool))
     return sorted(

@@ -16,6 +16,15 @@ from toolpost.machine.calls.transitions import OPEN, UNDECIDED, CallState
 from toolpost.machine.decide import abandon
 from toolpost.machine.state import RunState
 
+
+class BadEditError(UsageError):
+    """The edited call would not pass this `rule`. `result` is what the model would be told."""
+
+    def __init__(self, message: str, rule: ev.Rule | None, result: str = "") -> None:
+        super().__init__(message)
+        self.rule, self.result = rule, result
+
+
 # Who may act
 
 
@@ -195,6 +204,12 @@ def check_edit(
     return hold
 
 
+def changes_no_value(shown: CallState, edited: ev.Values) -> bool:
+    """Whether an edit only spells the same values in another way, as 2000.00 does 2000."""
+    before = shown.values.fingerprints if shown.values else ()
+    return not set(before).isdisjoint(edited.fingerprints)
+
+
 def edit(call: CallState, access: Access, arguments: str) -> list[ev.Event]:
     """The call goes back to the start of the way. `after_edit` takes its new verdict."""
     return [ev.Edited(call.id, _person(access).id, arguments)]
@@ -216,9 +231,13 @@ def after_edit(call: CallState, verdict: list[ev.Event]) -> list[ev.Event]:
     match verdict:
         case [ev.Held()]:
             return verdict
-        case [ev.Result(result=why)]:
-            raise UsageError(f"{call.id} still waits, since the edited call could not run. {why}")
-    raise UsageError(f"{call.id} still waits: the edit would make it the same as another call.")
+        case [ev.Result(result=why) as result]:
+            words = f"{call.id} still waits, since the edited call could not run. {why}"
+            raise BadEditError(
+                words, result.rule if isinstance(result, ev.Refused) else "repeat", why
+            )
+    words = f"{call.id} still waits: the edit would make it the same as another call."
+    raise BadEditError(words, "repeat")
 
 
 # Outcomes that come from outside

@@ -164,6 +164,7 @@ class CallState:
     votes: list[ev.Vote] = field(default_factory=list)  # on the latest hold
     grants: list[Grant] = field(default_factory=list)  # since the latest edit
     edit: ev.Edited | None = None
+    editors: list[str] = field(default_factory=list)  # all, in order
     first_given: str | None = None  # as it was asked for, if it has been edited
     unedited: str | None = None  # the arguments before the first edit
     deadline: float | None = None  # of the request, the approval or the deferral
@@ -323,7 +324,7 @@ def advance(call: CallState, event: ev.CallEvent, approval_seconds: float) -> No
             call.unedited = call.unedited or call.arguments
             call.first_given = call.first_given or call.given
             call.edit, call.given, call.values = event, event.arguments, None
-            call.grants = []
+            call.grants, call.editors = [], list(dict.fromkeys([*call.editors, event.by]))
         case ev.Started():
             _start(call, event)
         case ev.Suspended():

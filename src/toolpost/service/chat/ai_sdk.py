@@ -14,6 +14,7 @@ from toolpost.service.chat.requests import Answer, Ask, Said, attachment
 HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
 DONE = b"data: [DONE]\n\n"
 
+_CUT_SHORT = ("failed", "stopped", "cancelled")  # such a turn has a reply, even with no parts
 _ON_SERVER = {"providerExecuted": True}  # without it, the client tries to run the tool itself
 
 
@@ -269,7 +270,8 @@ def messages_of(message_id: str, prompt: str, items: Sequence[told.Item]) -> Seq
     reply = _Reply()
     for item in items:
         reply.add(item)
-    if not (reply.parts and isinstance(ending := items[-1], told.Ending)):
+    ending = items[-1] if items else None
+    if not isinstance(ending, told.Ending) or not (reply.parts or ending.status in _CUT_SHORT):
         return [asked]
     metadata = {"runId": ending.run_id, "status": ending.status}
     id = assistant_id(ending.run_id)

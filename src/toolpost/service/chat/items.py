@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from toolpost.basics.json_text import Json
+from toolpost.basics.json_text import Json, to_text
 from toolpost.basics.messages import Message
 from toolpost.basics.redact import Masker
 from toolpost.machine import views, visibility
@@ -22,6 +22,11 @@ _WAITING_TEXTS = {
     "in_doubt": "It is not yet known whether this went through. Someone will find out.",
     "waiting": "This is waiting for approval. You can keep talking in the meantime.",
     "deferred": "This is under way, and its outcome will come later.",
+}
+_NOT_DONE = {
+    "denied": "This was denied.",
+    "expired": "This was not done, since nobody decided in time.",
+    "undone": "This was done, and then undone.",
 }
 
 
@@ -182,7 +187,7 @@ class ItemBuilder:
             is_refused = call.status == "denied" and decider == loaded.run.opened.principal
             yield Result(
                 call.id,
-                result_of(loaded, call) or "",
+                _outcome(loaded, call),
                 is_done=call.status == "done",
                 refused_approval=approval_id(call) if is_refused else None,
             )
@@ -204,9 +209,9 @@ class ItemBuilder:
 
     def _question(self, loaded: LoadedRun, call: CallState) -> Question:
         record = visibility.call_for(self._access, loaded, call, to_decide=False)
-        sentences = [record["summary"], record["note"]]
-        if call.repeat_of:
-            sentences.append("The same may already have been done.")
+        sentences = [record["summary"], *_cautions(call)]
+        if record["preview"] is not None:
+            sentences.append(f"It would change: {to_text(self._secrets.deep(record['preview']))}")
         return Question(
             id=approval_id(call),
             call=self._call(loaded, call),
@@ -214,6 +219,26 @@ class ItemBuilder:
             expires=record["expires"],
             editable=record["editable"],
         )
+
+
+def _outcome(loaded: LoadedRun, call: CallState) -> str:
+    if call.status == "done":
+        return result_of(loaded, call) or ""
+    why = visibility.refusal_for_customer(loaded, call)
+    return " ".join(filter(None, [_NOT_DONE.get(call.status, "This was not done."), why]))
+
+
+def _cautions(call: CallState) -> Iterator[str]:
+    """What a call's note says to staff, without the ids."""
+    warnings = call.hold.warnings if call.hold else ()
+    if call.repeat_of or "restored" in warnings:
+        yield "The same may already have been done."
+    if "withdrawn" in warnings:
+        yield "This was asked for earlier in the conversation."
+    if call.hold and call.hold.over:
+        yield "It goes over a limit."
+    if call.earlier_preview:
+        yield "What it would change is no longer what was approved."
 
 
 def shown_arguments(loaded: LoadedRun, call: CallState, secrets: Masker) -> Json:

@@ -2,6 +2,7 @@
 
 inbox                       the queues, and one call's page
 call_forms, edit_form       what the buttons of that page do
+edit_fields                 the fields of an edit, and reading what was typed
 bulk                        deciding many calls at once
 runs, costs, chat, audit    the other sections
 switches                    the stop switch

@@ -5,7 +5,10 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Response
 
 from toolpost.basics.errors import ConflictError, ForbiddenError, NotFoundError, UsageError
+from toolpost.basics.json_text import Json
 from toolpost.journal.index import search
+from toolpost.journal.runs.read import find_call
+from toolpost.machine.visibility import needs_own_decision
 from toolpost.service.console import view_models
 from toolpost.service.console.call_forms import Action, decision
 from toolpost.service.console.list_params import ListParams, QueryParams
@@ -26,7 +29,7 @@ _DECISIONS: dict[Choice, tuple[Action, bool | None]] = {
 
 @router.get("")
 async def choose(viewer: ReadingPage, params: QueryParams, ticked: bool = False) -> Response:
-    return await _page(viewer, params, ticked=ticked, decided=0, missed=[])
+    return await _page(viewer, params, ticked=ticked, decided=[], missed=[])
 
 
 @router.post("")
@@ -39,22 +42,24 @@ async def decide(
 ) -> Response:
     """Each of `calls` is an id and a version. One that cannot be decided does not stop the rest."""
     action, happened = _DECISIONS[choice]
-    missed = []
+    decided, missed = [], []
     for call_id, _, version in (each.partition(" ") for each in calls):
         try:
-            await decision(viewer, call_id, action, int(version), words.strip(), happened)
+            _, call = await viewer.engine.read(find_call, viewer.access, call_id)
+            if action == "approve" and needs_own_decision(call):
+                raise ConflictError
+            after = await decision(viewer, call_id, action, int(version), words.strip(), happened)
+            decided.append(view_models.call_view(viewer.access, after, after.run.calls[call_id]))
         except (ConflictError, ForbiddenError, NotFoundError, UsageError, ValueError):
             missed.append(call_id)
-    return await _page(
-        viewer, params, ticked=False, decided=len(calls) - len(missed), missed=missed
-    )
+    return await _page(viewer, params, ticked=False, decided=decided, missed=missed)
 
 
 async def _page(
-    viewer: PageRequest, params: ListParams, ticked: bool, decided: int, missed: list[str]
+    viewer: PageRequest, params: ListParams, ticked: bool, decided: list[Json], missed: list[str]
 ) -> Response:
     queue = "in_doubt" if params.queue == "in_doubt" else "waiting"
-    is_whole = await viewer.catch_up() if params.q else True
+    is_whole = await viewer.catch_up() if params.needs_index else True
     filters = params.filters(viewer.browser.zone, queue)
     start = params.start or None
     page = await viewer.engine.read(search.pending, viewer.access, filters, start, _MOST_AT_ONCE)

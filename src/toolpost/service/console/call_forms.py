@@ -44,7 +44,7 @@ async def ask_again(
 
 @router.get("/{action}")
 async def reopened(
-    viewer: ReadingPage, params: QueryParams, call_id: str, action: Action
+    viewer: ReadingPage, params: QueryParams, call_id: str, action: Action | Literal["reopen"]
 ) -> Response:
     """A refused decision leaves its address in the browser."""
     return viewer.browser.go(f"/calls/{quote(call_id)}{params.query()}")
@@ -71,7 +71,7 @@ async def decide(
         problem = {"kind": "unusable", "action": action, "detail": str(error), "words": words}
         return await call_page(viewer, params, call_id, status=422, problem=problem)
     is_news = _acts_on(before) != _acts_on(after.run.calls[call_id])
-    receipt = action if is_news else "repeated"
+    receipt = action if is_news else "repeated" if action in ("approve", "deny") else "known"
     if chat:
         return viewer.browser.go(f"/chat/{quote(chat)}", receipt, "chat")
     return viewer.browser.go(f"/calls/{call_id}{params.query()}", receipt, call_id)

@@ -25,13 +25,15 @@ _TURNS_SHOWN = 20
 
 
 @router.get("")
-async def new_chat(viewer: ReadingPage, service: TheService) -> Response:
-    return await _page(viewer, service, f"chat-{secrets.token_hex(8)}")
+async def new_chat(viewer: ReadingPage) -> Response:
+    """It has its name from the start, so that its draft survives a reload."""
+    return viewer.browser.go(f"/chat/chat-{secrets.token_hex(8)}")
 
 
 @router.get("/{name:path}")
-async def chat(viewer: ReadingPage, service: TheService, name: str) -> Response:
-    return await _page(viewer, service, name)
+async def chat(viewer: ReadingPage, service: TheService, name: str, before: str = "") -> Response:
+    """`before` pages the list of chats."""
+    return await _page(viewer, service, name, before=before)
 
 
 @router.post("/{name:path}")
@@ -56,13 +58,19 @@ async def say(
 
 
 async def _page(
-    viewer: PageRequest, service: Service, name: str, problem: str | None = None, unsent: str = ""
+    viewer: PageRequest,
+    service: Service,
+    name: str,
+    problem: str | None = None,
+    unsent: str = "",
+    before: str = "",
 ) -> Response:
     engine = viewer.engine
     own = Access.of_owner(viewer.who).within(engine.config.name)
     turns = []
     if await engine.read(conversations.named, own, name):
         turns = await engine.read(conversations.turns, own, name, limit=_TURNS_SHOWN)
+    chats = await engine.read(conversations.listing, own, before or None, _CHATS_LISTED + 1)
     await service.feed.start()
     return viewer.browser.page(
         "chat.html",
@@ -75,7 +83,9 @@ async def _page(
             for turn in turns
         ],
         has_earlier=bool(turns and turns[0].loaded.run.opened.after),
-        chats=await engine.read(conversations.listing, own, None, _CHATS_LISTED),
+        chats=chats[:_CHATS_LISTED],
+        before=before,
+        older=chats[_CHATS_LISTED - 1]["latest"] if len(chats) > _CHATS_LISTED else None,
         key=secrets.token_hex(16),
         problem=problem,
         unsent=unsent,

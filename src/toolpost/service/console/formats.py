@@ -23,6 +23,7 @@ def filters(language: str) -> dict[str, Callable[..., Any]]:
         "prose": prose,
         "printable": printable,
         "exact": exact,
+        "folded": folded,
         "as_fields": as_fields,
         "money": money,
         "number": "{:,}".format,
@@ -46,6 +47,15 @@ def exact(value: object) -> str:
     if isinstance(value, str) and value and value == value.strip():
         return printable(value, keep="\n")
     return printable(to_text(value))
+
+
+def folded(text: str, length: int) -> tuple[str, str]:
+    """The start of a long text and the rest, parted between words where it has spaces."""
+    if len(text) <= length:
+        return text, ""
+    space = max(text.rfind(blank, length // 2, length + 1) for blank in " \n")
+    place = space + 1 if space > 0 else length
+    return text[:place], text[place:]
 
 
 def as_fields(result: str) -> Json | None:

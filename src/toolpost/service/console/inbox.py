@@ -26,7 +26,7 @@ from toolpost.service.console.page_request import PageRequest, ReadingPage
 
 router = APIRouter(prefix="/console")
 
-QUEUES = (*PENDING, "decided")
+QUEUES = (*PENDING, "expired", "decided", "past")
 TURNS_A_PAGE = 50
 
 _RECENT_TURNS = 4
@@ -36,6 +36,8 @@ PageNumber = Annotated[int, Query(ge=1, le=10**6)]
 
 @router.get("")
 async def inbox(viewer: ReadingPage, params: QueryParams) -> Response:
+    if params.pasted_address:
+        return viewer.browser.go(params.pasted_address)
     return viewer.browser.page("inbox.html", **await _listing(viewer, params, None))
 
 
@@ -54,6 +56,7 @@ async def conversation(viewer: ReadingPage, call_id: str, page: PageNumber = 1) 
         "conversation.html",
         back=f"/calls/{call.id}",
         turns=turns,
+        replaced=(),
         page=page,
         has_more=page * TURNS_A_PAGE < count,
     )
@@ -84,7 +87,7 @@ async def _listing(viewer: PageRequest, params: ListParams, current: FoundCall |
         queue = current[1].status if current and is_listed else "waiting"
         params = replace(params, queue=queue)
     is_whole = True
-    if params.q or params.queue == "decided":
+    if params.needs_index or params.queue == "decided":
         is_whole = await viewer.catch_up()
     page = await _read_queue(viewer, params)
     if params.start and not page.items and not current:  # all from there on have been decided
@@ -111,9 +114,10 @@ async def _listing(viewer: PageRequest, params: ListParams, current: FoundCall |
 
 
 async def _read_queue(viewer: PageRequest, params: ListParams) -> Page[FoundCall]:
-    query, status = search.decided, None
-    if params.queue in PENDING:
-        query, status = search.pending, params.queue
+    query, status = search.pending, params.queue
+    if params.queue not in PENDING:
+        query = search.decided if params.queue == "decided" else search.past
+        status = params.queue if params.queue == "expired" else ""
     filters = params.filters(viewer.browser.zone, status)
     return await viewer.engine.read(query, viewer.access, filters, params.start or None, PAGE_SIZE)
 
@@ -135,7 +139,7 @@ def _next_address(
     ids = [row["id"] for row in rows]
     place = ids.index(current) + 1 if current in ids else 0
     for row in rows[place:]:
-        if row["needs_me"] or params.queue == "decided":
+        if row["needs_me"] or params.queue not in PENDING:
             return f"/calls/{row['id']}{params.query()}"
     if later:
         return f"/calls/{later}{params.query(start=later)}"
@@ -174,12 +178,12 @@ def _turns(
     had_part = access.person is not None and access.person.id in acted
     if not (view_models.sees_run(access, run) or call.status in PENDING or had_part):
         return [], 0
-    turns, count = search.turns(transaction, loaded, run.id, size, page)
+    turns = search.turns(transaction, loaded, run.id, size, page)
     views = [
         view_models.turn_view(access, turn, call if turn.run.id == run.id else None)
-        for turn in turns
+        for turn in turns.shown
     ]
-    return views, count
+    return views, turns.total
 
 
 def _original(transaction: Transaction, access: Access, call: CallState) -> Json | None:

@@ -1,5 +1,6 @@
 """A list's filters and place, which travel in the address."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
@@ -14,6 +15,7 @@ from toolpost.service.console.page_request import PageRequest
 PAGE_SIZE = 30
 
 _LONGEST_QUERY = 200
+_ID = re.compile(r"(run|call)_[0-9a-z]{22}(_\d+_\d+(_[su]\d+)*)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,16 @@ class ListParams:
     def has_filters(self) -> bool:
         """Apart from the search."""
         return any((self.status, self.tool, self.principal, self.tenant, self.since, self.until))
+
+    @property
+    def needs_index(self) -> bool:
+        return bool(self.q or self.principal)
+
+    @property
+    def pasted_address(self) -> str | None:
+        """Of the run or the call whose id is the whole search."""
+        pasted = _ID.fullmatch(self.q.strip())
+        return pasted and f"/{pasted[1]}s/{pasted[0]}"
 
     def query(self, **changes: str) -> str:
         given = {name: value for name, value in (asdict(self) | changes).items() if value}

@@ -48,6 +48,7 @@ class Browser:
                 csrf=csrf,
                 who=who,
                 person_name=name_of(who) if who else "",
+                is_staff=bool(who and who.scopes),
                 is_operator=who is not None and OPERATOR in who.scopes,
                 agent=request.app.state.service.engine.config.name,
                 can_chat=bool(request.app.state.service.engine.config.models),

@@ -1,6 +1,5 @@
 """Finding a run, reading what happened in it, and cancelling or resuming it."""
 
-import re
 from typing import Annotated, get_args
 
 from fastapi import APIRouter, Form, Response
@@ -16,15 +15,13 @@ from toolpost.service.console.page_request import PostingForm, ReadingPage
 
 router = APIRouter(prefix="/console/runs")
 
-_ID = re.compile(r"(run|call)_[0-9a-z]{22}(_\d+_\d+(_[su]\d+)*)?", re.ASCII)
-
 
 @router.get("")
 async def runs(viewer: ReadingPage, params: QueryParams, before: str = "") -> Response:
-    if pasted := _ID.fullmatch(params.q.strip()):
-        return viewer.browser.go(f"/{pasted[1]}s/{pasted[0]}")
+    if params.pasted_address:
+        return viewer.browser.go(params.pasted_address)
     is_whole = True
-    if params.q or params.tool:
+    if params.needs_index or params.tool:
         is_whole = await viewer.catch_up()
     filters = params.filters(viewer.browser.zone, params.status)
     start = params.start or before or None
@@ -45,12 +42,13 @@ async def runs(viewer: ReadingPage, params: QueryParams, before: str = "") -> Re
 
 
 @router.get("/{run_id}")
-async def run(viewer: ReadingPage, run_id: str) -> Response:
+async def run(viewer: ReadingPage, params: QueryParams, run_id: str) -> Response:
     found = await viewer.engine.read(find_run, viewer.access, run_id)
     journal = await viewer.engine.read(events_of, run_id)
     return viewer.browser.page(
         "run.html",
         subject=run_id,
+        params=params,
         run=view_models.run_view(viewer.access, found),
         timeline=view_models.timeline(viewer.access, found, journal),
         turns=await viewer.engine.read(search.count_turns, found),
@@ -60,13 +58,14 @@ async def run(viewer: ReadingPage, run_id: str) -> Response:
 @router.get("/{run_id}/conversation")
 async def conversation(viewer: ReadingPage, run_id: str, page: PageNumber = 1) -> Response:
     found = await viewer.engine.read(find_run, viewer.access, run_id)
-    turns, count = await viewer.engine.read(search.turns, found, None, TURNS_A_PAGE, page - 1)
+    turns = await viewer.engine.read(search.turns, found, None, TURNS_A_PAGE, page - 1)
     return viewer.browser.page(
         "conversation.html",
         back=f"/runs/{run_id}",
-        turns=[view_models.turn_view(viewer.access, turn) for turn in turns],
+        turns=[view_models.turn_view(viewer.access, turn) for turn in turns.shown],
+        replaced=turns.replaced,
         page=page,
-        has_more=page * TURNS_A_PAGE < count,
+        has_more=page * TURNS_A_PAGE < turns.total,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from toolpost.basics.json_text import Json
 from toolpost.basics.messages import File, Image, Message
+from toolpost.journal.index.indexing import ACTS
 from toolpost.machine import events as ev
 from toolpost.machine import views, visibility
 from toolpost.machine.access import Access
@@ -44,7 +45,14 @@ def call_view(access: Access, loaded: LoadedRun, call: CallState, to_decide: boo
         "is_pending": call.status in PENDING,
         "may_release": "release" in possible,
         "may_undo": "undo" in possible,
-        "may_reopen": "reopen" in visibility.call_actions(access, run, call, time.time()),
+        "may_reopen": "reopen" in possible and not _is_in_last_second(call),
+        "needs_own_decision": visibility.needs_own_decision(call),
+        "expires_soon": _expires_soon(call),
+        "editors": call.editors,
+        "refusal": visibility.refusal_for_customer(loaded, call),
+        "parts": [
+            call_view(access, loaded, part, to_decide) for part in (*call.steps, *call.undos)
+        ],
         "is_staff": visibility.is_staff(access, run),
         "sees_run": sees_run(access, run),
         "over": call.hold.over if call.hold else (),
@@ -54,6 +62,17 @@ def call_view(access: Access, loaded: LoadedRun, call: CallState, to_decide: boo
     if call.status == "waiting" and call.has_expired(time.time() + 1):
         view["status"] = "expired"
     return view
+
+
+def _is_in_last_second(call: CallState) -> bool:
+    return call.status != "expired" and not call.has_expired(time.time())
+
+
+def _expires_soon(call: CallState) -> bool:
+    """Whether it has waited for three quarters of its time."""
+    if call.status != "waiting" or call.hold is None or call.deadline is None:
+        return False
+    return call.deadline - time.time() < (call.hold.expires - call.hold.at) / 4
 
 
 def history(loaded: LoadedRun, call: CallState, events: Sequence[ev.Event]) -> list[Json]:
@@ -69,11 +88,7 @@ def history(loaded: LoadedRun, call: CallState, events: Sequence[ev.Event]) -> l
 
 def _step(loaded: LoadedRun, event: ev.Event) -> Json:
     step: Json = {"kind": type(event).__name__.lower(), "at": event.at}
-    if isinstance(
-        event, ev.Vote | ev.Edited | ev.Settled | ev.Cleared | ev.Completed | ev.Released
-    ):
-        step["by"] = event.by
-    if isinstance(event, ev.UndoAsked):
+    if isinstance(event, (*ACTS, ev.UndoAsked)):
         step["by"] = event.by
     if isinstance(event, ev.Objected | ev.Released):
         step["reason"] = views.text_of(loaded, event.reason)
@@ -98,7 +113,8 @@ def run_view(access: Access, loaded: LoadedRun) -> Json:
         "cancelled_by": run.cancelled and run.cancelled.by,
         "detail": views.reason_of(loaded) if access.is_operator else None,
         "actions": visibility.run_actions(access, run),
-        "calls": [{"tool": call.tool, "status": _outcome(call)} for call in run.calls.values()],
+        "calls": [{"tool": call.tool, "status": _outcome(call)} for call in _own_calls(run)],
+        "was_resumed": run.was_reopened,
         "partly_done": is_partly_done(run),
         "usage": views.usage_of(run),
         "model_cost": cost,
@@ -106,6 +122,11 @@ def run_view(access: Access, loaded: LoadedRun) -> Json:
         "tool_cost": views.tool_cost(run),
         "currency": run.opened.currency,
     }
+
+
+def _own_calls(run: RunState) -> list[CallState]:
+    """Steps and undos are shown beneath the calls that they are part of."""
+    return [call for call in run.calls.values() if call.parent is None]
 
 
 def _outcome(call: CallState) -> str:
@@ -123,7 +144,7 @@ def timeline(access: Access, loaded: LoadedRun, events: Sequence[ev.Event]) -> l
         if isinstance(event, ev.CallEvent):
             of_call.setdefault(event.call, []).append(event)
     made_by: dict[int, list[Json]] = {}
-    for call in run.calls.values():
+    for call in _own_calls(run):
         steps = history(loaded, call, of_call.get(call.id, []))
         view = call_view(access, loaded, call) | {"history": steps}
         made_by.setdefault(call.request, []).append(view)
@@ -168,9 +189,9 @@ def turn_view(
     ]
     made_by: dict[int, list[Json]] = {}
     for call in run.calls.values():
-        made_by.setdefault(call.request, []).append(
-            {"role": "call", "call": call_view(access, loaded, call, to_decide)}
-        )
+        if call.parent is None or call.status in PENDING:
+            line = {"role": "call", "call": call_view(access, loaded, call, to_decide)}
+            made_by.setdefault(call.request, []).append(line)
     lines += made_by.get(-1, [])
     last = until.request if until else len(run.requests)
     for number, request in enumerate(run.requests[: last + 1]):

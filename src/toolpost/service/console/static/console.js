@@ -3,13 +3,14 @@
 "use strict";
 
 const POLL_MS = 2000;
+const WRITING_POLL_MS = 250; // while the assistant writes a reply
 const SILENCE_MS = 6000; // a request that takes longer counts as a lost connection
 const TYPING_MS = 1500; // after a letter that is no shortcut, someone is taken to be typing
 const ARMING_MS = 500; // the second half of a double tap must not land on the next page
 
 const { root, person, poll } = document.body.dataset;
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
-const isField = (element) => element.matches("input:not([type=radio]), textarea, select");
+const isField = (element) => element.matches("input:not([type=radio], [type=checkbox]), textarea, select");
 const byId = (id) => document.getElementById(id);
 
 // Deciding
@@ -46,21 +47,31 @@ const chat = document.querySelector("[data-follow]");
 function merge(fresh) {
   const wasAtEnd = chat && chat.scrollHeight - chat.scrollTop - chat.clientHeight < 40;
   document.title = fresh.title;
-  for (const part of all("[data-live]")) {
-    const html = fresh.getElementById(part.id)?.innerHTML;
-    if (html === undefined || html === served.get(part.id)) continue;
-    if (part.contains(document.activeElement) && isField(document.activeElement)) continue;
-    served.set(part.id, html);
-    part.innerHTML = html;
-    if (chat) arm();
-    if (wasAtEnd) chat.scrollTop = chat.scrollHeight;
-  }
+  const changed = all("[data-live]").filter((part) => redraw(part, fresh.getElementById(part.id)));
+  const added = all("#turns > *", fresh).filter((turn) => !byId(turn.id));
+  for (const turn of added) served.set(turn.id, turn.innerHTML);
+  byId("turns")?.append(...added);
+  const moved = [...changed, ...added].filter((part) => "moves" in part.dataset);
+  if (moved.length) arm();
+  if (moved.length && wasAtEnd) chat.scrollTop = chat.scrollHeight;
+  pointTo(moved.find((part) => chat?.contains(part) && !isEndInSight(part)));
   mergeRows(fresh);
   const pane = document.querySelector("[data-stamp]");
   if (pane && pane.dataset.stamp !== fresh.querySelector("[data-stamp]")?.dataset.stamp) {
     pane.classList.add("stale");
     lock("stale");
   }
+}
+
+// What the reader has opened stays open, and a field that they are typing in is left alone.
+function redraw(part, fresh) {
+  if (!fresh || fresh.innerHTML === served.get(part.id)) return false;
+  if (part.contains(document.activeElement) && isField(document.activeElement)) return false;
+  const opened = all("details", part).map((each) => each.open);
+  served.set(part.id, fresh.innerHTML);
+  part.innerHTML = fresh.innerHTML;
+  all("details", part).forEach((each, place) => (each.open ||= opened[place]));
+  return true;
 }
 
 // A row that has left its queue keeps its place, and new rows join at the end.
@@ -76,19 +87,19 @@ function mergeRows(fresh) {
     row.classList.toggle("gone", isGone);
     if (isGone) row.querySelector(".mark").textContent = rows.dataset.gone;
   }
-  if (!document.querySelector(".pager [rel=next]")) {
-    rows.append(...freshRows.filter((row) => !byId(row.id)));
-  }
+  rows.append(...freshRows.filter((row) => !byId(row.id)));
+}
+
+async function fetchPage(address, options) {
+  const headers = { "x-toolpost-poll": "1" };
+  const response = await fetch(address, { headers, signal: AbortSignal.timeout(SILENCE_MS), ...options });
+  if (response.status >= 500) throw new Error(response.statusText);
+  return new DOMParser().parseFromString(await response.text(), "text/html");
 }
 
 async function look() {
   try {
-    const response = await fetch(poll, {
-      headers: { "x-toolpost-poll": "1" },
-      signal: AbortSignal.timeout(SILENCE_MS),
-    });
-    if (response.status >= 500) throw new Error(response.statusText);
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    const fresh = await fetchPage(poll);
     const isStranger = fresh.body.dataset.person !== person;
     byId("offline").hidden = true;
     byId("stranger").hidden = !isStranger;
@@ -100,12 +111,67 @@ async function look() {
 }
 
 async function keepLooking() {
-  for (let round = 0; ; round++) {
-    const pause = Number(document.querySelector("[data-pace]")?.dataset.pace) || POLL_MS;
-    await new Promise((resolve) => setTimeout(resolve, pause));
-    if (!document.hidden || round % 10 === 0) await look();
+  for (let lastLook = Date.now(); ; ) {
+    await new Promise((resolve) => setTimeout(resolve, WRITING_POLL_MS));
+    const pause = document.hidden ? 10 * POLL_MS : document.querySelector("[data-writing]") ? 0 : POLL_MS;
+    if (Date.now() - lastLook < pause) continue;
+    await look();
+    lastLook = Date.now();
   }
 }
+
+// Chat
+
+function isEndInSight(part) {
+  const [{ bottom: end }, { top, bottom }] = [part, chat].map((each) => each.getBoundingClientRect());
+  return top + 20 < end && end <= bottom + 1;
+}
+
+function pointTo(turn) {
+  if (!turn) return;
+  const cue = Object.assign(byId("cue"), { hidden: false });
+  cue.onclick = () => {
+    turn.scrollIntoView({ block: "end" });
+    cue.hidden = true;
+  };
+}
+
+// A message leaves its box only once the server has accepted it. Sent twice, it is one turn.
+async function send(form) {
+  const { message, key } = form.elements;
+  const text = message.value;
+  const body = new URLSearchParams(new FormData(form));
+  const fresh = await fetchPage(form.action, { method: "POST", body }).catch(() => null);
+  const answer = fresh?.body.dataset.person === person && fresh.getElementById("unsent");
+  const isAccepted = Boolean(answer?.hidden);
+  byId("unsent").textContent = answer ? answer.textContent : byId("unsent").dataset.failed;
+  byId("unsent").hidden = isAccepted;
+  if (!isAccepted) return;
+  key.value = fresh.querySelector(".composer [name=key]").value;
+  if (message.value.startsWith(text)) message.value = message.value.slice(text.length);
+  message.dispatchEvent(new Event("input"));
+  chat.scrollTop = chat.scrollHeight;
+  merge(fresh);
+}
+
+document.querySelector(".composer")?.addEventListener("submit", (event) => {
+  event.preventDefault();
+  send(event.target);
+});
+
+// Deciding several
+
+function countSelected() {
+  const count = document.querySelector("[data-count]");
+  if (count) count.value = all("[name=calls]:checked").length;
+}
+
+document.addEventListener("change", countSelected);
+document.querySelector("[data-selects-all]")?.addEventListener("click", (event) => {
+  event.preventDefault(); // a new page could have calls that were not on this one
+  for (const box of all("[name=calls]:enabled")) box.checked = true;
+  countSelected();
+});
 
 // Drafts and scroll positions last as long as the tab.
 
@@ -176,7 +242,9 @@ document.cookie = `toolpost_zone=${zone}; path=${root}; max-age=31536000; samesi
 
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 document.addEventListener("visibilitychange", () => poll && !document.hidden && look());
+history.replaceState(null, "", location.href); // so that Back and Reload never send a form again
 arm();
+countSelected();
 keepDrafts();
 keepScroll();
 if (poll) keepLooking();
