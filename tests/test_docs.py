@@ -65,6 +65,9 @@ def test_the_examples_run(page, provider, monkeypatch):
         "RESELLER_KEY",
         "SUPPORT_KEY",
         "CUSTOMER_1_TOKEN",
+        "APPROVER_1_TOKEN",
+        "ANA_TOKEN",
+        "LI_TOKEN",
         "ACCOUNTS_TOKEN",
     ):
         monkeypatch.setenv(name, f"value-of-{name}")

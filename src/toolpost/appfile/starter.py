@@ -37,6 +37,11 @@ class Starter:
 
     def text_from(self, source: str) -> str:
         is_url = "://" in source
+        if is_url and not source.startswith(("http://", "https://")):
+            raise UsageError(
+                "init reads an editor's mcp.json, an MCP address or an OpenAPI description. "
+                "For a database, write a [sql.NAME] table in toolpost.toml."
+            )
         if is_url and not re.search(r"\.(json|ya?ml)$|openapi|swagger|api-docs", source):
             lines = self._mcp_address(source)
         elif not is_url and not re.search(

@@ -6,6 +6,7 @@ from mcp import types
 
 from toolpost.basics.json_text import loads
 from toolpost.basics.messages import Attachment, File, inline_data
+from toolpost.machine.calls.record import timestamp
 from toolpost.machine.calls.transitions import PENDING, CallState
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import result_of
@@ -36,13 +37,20 @@ def standing(loaded: LoadedRun, console_url: str | None) -> str:
     return f"Not run yet: {call.id} is pending the approval of {who}. {_AGAIN}{link}"
 
 
-def result_of_call(call: CallState) -> types.CallToolResult:
+def result_of_call(call: CallState, asked: float) -> types.CallToolResult:
+    """`asked` is when this request came. Asking again can find a call that ended before that."""
     if call.original and call.status == "done" and not call.edit:
         result = types.CallToolResult.model_validate(loads(call.original))
     else:
         content: list[types.ContentBlock] = [types.TextContent(text=result_of(call).text)]
         result = types.CallToolResult(content=content, is_error=call.status != "done")
     result.content += map(_block, call.attachments)
+    if call.status == "done" and call.finished and call.finished < asked:
+        words = (
+            f"This is the result of your earlier request, which ran at {timestamp(call.finished)}. "
+            "Nothing was run now. To do it a second time, call again."
+        )
+        result.content.append(types.TextContent(text=words))
     return result
 
 

@@ -80,6 +80,7 @@ class ToolServer:
         exact = dict(params.meta or {}).get(exact_numbers.ARGUMENTS_TEXT)
         text = str(exact or json.dumps(params.arguments or {}))
         caller, keys = self._caller_of(context), self._keys(params.name, text)
+        asked = self._engine.database.now()
         try:
             loaded = await self._start(caller, params.name, text, keys)
             if question := approvals.question_for(context, loaded, caller.principal):
@@ -99,7 +100,7 @@ class ToolServer:
             return error(standing(loaded, caller.console_url))
         if keys:  # its outcome is delivered, so the next is a new call
             await self._engine.database.write(partial(free_key, run_id=loaded.run.id))
-        return result_of_call(call)
+        return result_of_call(call, asked)
 
     async def _start(self, caller: Caller, tool: str, text: str, keys: list[str]) -> LoadedRun:
         who, key = caller.principal, keys[0] if keys else None

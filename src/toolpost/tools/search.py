@@ -16,7 +16,14 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]+|\d+|[^\W\d_{_UNSPACED}]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _LONGEST_QUERY = 2000
-_WEIGHTS = (3.0, 2.0, 1.0)  # of the name, the description and the parameters
+# BM25 counts a row's whole length against it, which sinks a tool of many parameters. So half of a
+# second score, of the name and the description alone, is added.
+_RANKING = """
+    SELECT id FROM (
+        SELECT rowid AS id, bm25(tools, 3, 2, 1) AS score FROM tools(:terms)
+        UNION ALL SELECT rowid, bm25(titles, 1.5, 1) / 2 FROM titles(:terms)
+    ) GROUP BY id ORDER BY sum(score), id LIMIT :most
+"""
 _COMMON = """a an and are as at be by can could do for from how i if in into is it me my of on or
 please that the their this to was what which will with would you your"""
 _STOP_WORDS = frozenset(_COMMON.split())
@@ -57,11 +64,15 @@ class ToolIndex:
         self._lock = threading.Lock()
         self._table = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._table.close)
-        columns = "name, description, parameters, content='', tokenize='porter unicode61'"
-        self._table.execute(f"CREATE VIRTUAL TABLE tools USING fts5({columns})")
         texts = [(spec.name, spec.description, " ".join(_texts_in(spec.schema))) for spec in specs]
         rows = [(n, *(" ".join(words_of(text)) for text in row)) for n, row in enumerate(texts)]
-        sql = "INSERT INTO tools (rowid, name, description, parameters) VALUES (?, ?, ?, ?)"
+        self._fill("tools", ["name", "description", "parameters"], rows)
+        self._fill("titles", ["name", "description"], [row[:3] for row in rows])
+
+    def _fill(self, table: str, columns: list[str], rows: Sequence[Sequence[object]]) -> None:
+        names, options = ", ".join(columns), "content='', tokenize='porter unicode61'"
+        self._table.execute(f"CREATE VIRTUAL TABLE {table} USING fts5({names}, {options})")
+        sql = f"INSERT INTO {table} (rowid, {names}) VALUES (?{', ?' * len(columns)})"
         self._table.executemany(sql, rows)
 
     def search(self, query: str) -> list[str]:
@@ -70,7 +81,7 @@ class ToolIndex:
         named = [word for word in re.findall(r"[\w-]+", query) if word in self._names]
         named = [name for name in named if name == query.strip() or len(words_of(name)) > 1]
         terms = " OR ".join(f'"{word}"' for word in dict.fromkeys(words_of(query)))
-        sql = f"SELECT rowid FROM tools(?) ORDER BY bm25(tools, {str(_WEIGHTS)[1:-1]}) LIMIT ?"
+        values = {"terms": terms, "most": MOST_FOUND}
         with self._lock:
-            rows = self._table.execute(sql, (terms, MOST_FOUND)).fetchall() if terms else []
+            rows = self._table.execute(_RANKING, values).fetchall() if terms else []
         return list(dict.fromkeys([*named, *(self._names[n] for (n,) in rows)]))[:MOST_FOUND]
