@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 
-from bench.common import HERE
+from bench.common import HERE, TARGETS, print_table
 
 sys.path.append(str(HERE.parent / "tests"))
 
@@ -17,6 +17,8 @@ PARTS = (
     "loops",
     "postgres",
     "gateways",
+    "transactions",
+    "team",
     "scale",
     "stores",
     "console",
@@ -49,6 +51,8 @@ def main(parts):
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
     with Process(sys.executable, "-P", HERE / "provider.py") as provider:
         failed = [part for part in parts if not run(part, provider.url)]
+    if TARGETS:
+        print_table(["Side by side", "Measured", "Target", ""], TARGETS)
     if failed:
         sys.exit(f"These parts failed: {', '.join(failed)}.")
 

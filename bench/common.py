@@ -17,6 +17,7 @@ PEERS = {
     "langgraph": "langgraph==1.3.6 langchain==1.7.1 langchain-openai==1.8.11 "
     "langgraph-checkpoint-sqlite==3.1.2",
     "litellm": "litellm[proxy]==1.108.22",
+    "fastmcp": "fastmcp==4.2.12",
     "tensorzero": "tensorzero==2026.6.0",
 }
 NO_TELEMETRY = {
@@ -30,6 +31,8 @@ NO_TELEMETRY = {
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_LOCAL_BLOG_POSTS": "True",
     "TENSORZERO_DISABLE_PSEUDONYMOUS_USAGE_ANALYTICS": "1",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "FASTMCP_TELEMETRY_MODE": "off",
     "PYDANTIC_AI_NO_BANNER": "1",
     "OPENAI_API_KEY": "none",
 }
@@ -81,6 +84,21 @@ def number(value):
 def print_table(headings, rows):
     lines = [headings, ["---"] * len(headings), *([number(cell) for cell in row] for row in rows)]
     print("", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)
+
+
+TARGETS = []  # the rows of the table that `python -m bench` ends with
+
+
+def target(label, ratio, most=None, least=None, shown="{:.2f}".format):
+    """Note a measured ratio beside its bound. Gives the ratio as text."""
+    holds = ratio <= most if most else ratio >= least
+    bound = f"at most {shown(most)}" if most else f"at least {shown(least)}"
+    TARGETS.append([label, shown(ratio), bound, "holds" if holds else "**missed**"])
+    return shown(ratio)
+
+
+def as_fraction(ratio):
+    return f"1/{1 / ratio:.1f}"
 
 
 def marked(holds, words):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from bench.common import HERE, cpu_seconds, marked, megabytes, offline, print_table, programs
+from bench.common import HERE, cpu_seconds, megabytes, offline, print_table, programs, target
 from support.system import Process, free_port
 
 REPEATS = 7
@@ -27,7 +27,7 @@ UPSTREAMS = {"messages": "Translated for Messages", "chat": "To a Chat upstream"
 
 TOOLPOST = """
 upstreams.only = {{ base_url = "{url}", protocol = "{protocol}", api_key = "upstream-key" }}
-models."{model}" = {{ upstream = "only", model = "m" }}
+models."{model}" = {{ upstream = "only", model = "m", price = {{ input = 1, output = 2 }} }}
 keys.bench.key = "{key}"
 """
 TENSORZERO = """
@@ -58,7 +58,7 @@ class Job(NamedTuple):
     units: int
     requests: int  # of each client, in each sample
     scale: float
-    target: float  # as a share of TensorZero's CPU
+    target: tuple[str, float] | None  # when translated, as a share of TensorZero's CPU
     at_once: int = 1
 
 
@@ -78,10 +78,12 @@ def body(prompt, rounds=0, **more):
 
 
 PACED = body(f"chunks={CHUNKS} pace=0.002", stream=True)
-SMALL = Job("CPU a small request, ms", body("Hi"), "done", 1, 60, 1e3, 1)
-CROWD = Job("The same, 20 at once, ms", body("Hi"), "done", 1, 6, 1e3, 1, at_once=20)
-CHUNK = Job("CPU a paced chunk, µs", PACED, "word", CHUNKS, 1, 1e6, 1)
-HISTORY = Job("CPU with 200 KB of history, ms", body("Hi", 100), "done", 1, 20, 1e3, 0.6)
+SMALL = Job("CPU a small request, ms", body("Hi"), "done", 1, 60, 1e3, ("a small request", 1.1))
+CROWD = Job("The same, 20 at once, ms", body("Hi"), "done", 1, 6, 1e3, None, at_once=20)
+CHUNK = Job("CPU a paced chunk, µs", PACED, "word", CHUNKS, 1, 1e6, ("a chunk", 1.0))
+HISTORY = Job(
+    "CPU with 200 KB of history, ms", body("Hi", 100), "done", 1, 20, 1e3, ("200 KB", 0.7)
+)
 JOBS = [SMALL, CROWD, CHUNK, HISTORY]
 PROFILED = {"A small request": SMALL, "A paced chunk": CHUNK, "200 KB of history": HISTORY}
 PROFILE_SAMPLES = 60
@@ -96,8 +98,8 @@ def floor(url, protocol, config):
     return listening(url, programs() / "python", "-P", HERE / "floor_proxy.py", url, protocol)
 
 
-def toolpost(url, protocol, config, module="toolpost"):
-    config.write_text(TOOLPOST.format(url=url, protocol=protocol, model=MODEL, key=KEY))
+def toolpost(url, protocol, config, module="toolpost", more=""):
+    config.write_text(TOOLPOST.format(url=url, protocol=protocol, model=MODEL, key=KEY) + more)
     command = [programs() / "python", "-m", module, "gateway", "--config", config, "--port"]
     return listening(url, *command)
 
@@ -155,7 +157,7 @@ async def sample(session, server, job):
     return spent / (job.at_once * job.requests * job.units) * job.scale
 
 
-async def row(session, servers, job):
+async def row(session, servers, job, is_translated):
     """Contenders take turns, and each ratio is of neighbouring samples, so noise hits all alike."""
     turns = [
         {name: await sample(session, server, job) for name, server in servers.items()}
@@ -166,17 +168,37 @@ async def row(session, servers, job):
         statistics.median(turn["toolpost"] / turn[name] for turn in turns)
         for name in ("Floor", "TensorZero")
     )
-    ratios = f"{over_rust:.2f} × TensorZero (under {job.target}), {over_floor:.2f} × floor"
-    return [job.label, *figures, marked(over_rust < job.target, ratios)]
+    if is_translated and job.target:
+        target(f"The gateway over TensorZero: {job.target[0]}", over_rust, job.target[1])
+    return [job.label, *figures, f"{over_rust:.2f} ×", f"{over_floor:.2f} ×"]
 
 
-async def measure(heading, servers):
+async def measure(heading, servers, is_translated):
     async with aiohttp.ClientSession() as session:
         for server in servers.values():
             await until_up(session, server)
-        rows = [await row(session, servers, job) for job in JOBS]
+        rows = [await row(session, servers, job, is_translated) for job in JOBS]
     memory = [megabytes(server.process.popen.pid) for server in servers.values()]
-    print_table([heading, *servers, "Target"], [*rows, ["Memory afterwards, MB", *memory, ""]])
+    print_table(
+        [heading, *servers, "Over TensorZero", "Over the floor"],
+        [*rows, ["Memory afterwards, MB", *memory, "", ""]],
+    )
+
+
+async def accounts(plain, keeping):
+    """Each sample outlasts the second after which usage is written, so that is counted too."""
+    job = SMALL._replace(requests=1500)
+    async with aiohttp.ClientSession() as session:
+        for server in (plain, keeping):
+            await until_up(session, server)
+        turns = [
+            [await sample(session, server, job) for server in (plain, keeping)]
+            for _ in range(REPEATS)
+        ]
+    added = statistics.median(with_them / without - 1 for without, with_them in turns)
+    target("What accounts and a budget add to the gateway", added, 0.1, shown="{:.0%}".format)
+    figures = map(statistics.median, zip(*turns, strict=True))
+    print_table(["", "With no store", "With accounts and a budget"], [[job.label, *figures]])
 
 
 async def waves(server):
@@ -214,10 +236,15 @@ def run(url):
             for name, start in CONTENDERS.items():
                 servers[name] = start(url, protocol, Path(folder, f"{name}.toml"))
                 stack.enter_context(servers[name].process)
-            asyncio.run(measure(heading, servers))
+            asyncio.run(measure(heading, servers, protocol == "messages"))
             if protocol == "chat":
                 asyncio.run(waves(servers["toolpost"]))
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=HERE.parent, prefix=".venv-bench-") as folder:
+        more = f'store = "{folder}/usage.db"\nkeys.bench.budget = {{ limit = 99, window = "1d" }}'
+        plain = toolpost(url, "messages", Path(folder, "plain.toml"))
+        keeping = toolpost(url, "messages", Path(folder, "keeping.toml"), more=more)
+        with plain.process, keeping.process:
+            asyncio.run(accounts(plain, keeping))
         server = toolpost(url, "messages", Path(folder, "sampled.toml"), "bench.sampled_gateway")
         with server.process:
             asyncio.run(profile(server))

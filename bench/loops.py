@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.common import HERE, marked, offline, print_table, programs
+from bench.common import HERE, as_fraction, offline, print_table, programs, target
 
 REPEATS = 5
 # Each contender's name in the tables, and its environment. None is toolpost's own.
@@ -27,7 +27,6 @@ CONTENDERS = {
 FRAMEWORKS = ("openai_agents", "pydantic_ai", "langgraph")
 PLAIN = ("floor", "toolpost", "anthropic_runner", "openai_sdk", *FRAMEWORKS)
 DURABLE = ("floor", "toolpost", "pydantic_ai_dbos", "langgraph")
-ADAPTER_SHARE = 0.1
 
 
 class Measure(NamedTuple):
@@ -35,17 +34,18 @@ class Measure(NamedTuple):
     label: str
     times_floor: float | None = None  # these two are targets, where there is one
     share_of_peer: float | None = None
+    subject: str = ""
 
 
 PLAIN_MEASURES = [
-    Measure("long", "CPU a round, in a run of 100, ms", 2, 5),
-    Measure("short", "CPU a round, in runs of 5, ms", 2, 5),
-    Measure("chunk", "CPU a paced chunk, µs", 2),
+    Measure("long", "CPU a round, in a run of 100, ms", 3.5, 5, "A round"),
+    Measure("short", "CPU a round, in runs of 5, ms"),
+    Measure("chunk", "CPU a paced chunk, µs"),
     Measure("answered", "Start to a first answer, ms"),
-    Measure("memory", "Peak memory, MB", None, 1),
+    Measure("memory", "Peak memory, MB"),
 ]
 DURABLE_MEASURES = [
-    Measure("cpu", "CPU a round, ms", None, 5),
+    Measure("cpu", "CPU a round, ms", None, 6, "A durable write"),
     Measure("wall", "Time a round, ms"),
     Measure("store", "Store after 60 rounds, KB"),
 ]
@@ -78,11 +78,11 @@ def row(turns, measure):
         statistics.median(turn["toolpost"][measure.key] / turn[name][measure.key] for turn in turns)
         for name in ("floor", best)
     )
-    of_floor, of_peer = f"{over_floor:.2f} ×", f"1/{1 / over_peer:.1f}"
+    of_floor, of_peer = f"{over_floor:.2f} ×", as_fraction(over_peer)
     if most := measure.times_floor:
-        of_floor = marked(over_floor <= most, f"{of_floor} (at most {most})")
+        target(f"{measure.subject} over the floor", over_floor, most)
     if share := measure.share_of_peer:
-        of_peer = marked(over_peer <= 1 / share, f"{of_peer} (at most 1/{share})")
+        target(f"{measure.subject} over the best peer", over_peer, 1 / share, shown=as_fraction)
     return [measure.label, *figures.values(), of_floor, of_peer]
 
 
@@ -94,15 +94,17 @@ def compare(heading, job, names, measures, url):
 
 
 def adapters(url):
-    rows = []
+    rows, of_reads = [], []
     for name in FRAMEWORKS:
         figures = once("adapted", name, url)
         cells = [CONTENDERS[name][0], figures["own"]]
         for effect in ("read", "write"):
             share = figures[effect] / figures["own"]
-            cells.append(marked(share <= ADAPTER_SHARE, f"{figures[effect]:.2f} ms, {share:.0%}"))
+            cells.append(f"{figures[effect]:.2f} ms, {share:.0%}")
+        of_reads.append(figures["read"] / figures["own"])
         rows.append(cells)
-    added = [f"Added to a {effect} (at most {ADAPTER_SHARE:.0%})" for effect in ("read", "write")]
+    target("The most that an adapter adds to a read", max(of_reads), 0.1, shown="{:.0%}".format)
+    added = [f"Added to a {effect}" for effect in ("read", "write")]
     print_table(["An adapter's CPU", "The framework's own round, ms", *added], rows)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx2
 
-from bench.common import HERE, print_table
+from bench.common import HERE, print_table, target
 from support.mcp_peer import Peer
 from support.system import TOOLPOST, Postgres, Process, free_port
 from toolpost import Agent, tool
@@ -89,6 +89,8 @@ def measure(postgres, name):
 def run(url):
     with Postgres(durable=True) as postgres:
         rows = [[name, *measure(None, name), *measure(postgres, name)] for name in NOISE]
+    worst = max(max(row[2], row[4]) for row in rows)
+    target("A quiet tenant's turn beside its worst neighbour, over alone", worst, 2)
     print_table(
         ["Beside", "SQLite, alone (ms)", "Times that", "PostgreSQL (ms)", "Times that"], rows
     )

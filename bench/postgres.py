@@ -2,7 +2,7 @@
 
 import statistics
 
-from bench.common import marked, print_table
+from bench.common import print_table, target
 from bench.loops import CONTENDERS, median_of, once
 from support.system import Postgres
 
@@ -20,14 +20,17 @@ def row(job, url, server):
         for _ in range(REPEATS)
     ]
     rates = {name: median_of(turns, name, "rate") for name in NAMES}
-    best = max(NAMES[1:], key=rates.get)
-    ratio = statistics.median(turn["toolpost"]["rate"] / turn[best]["rate"] for turn in turns)
+    ratio = statistics.median(
+        turn["toolpost"]["rate"] / turn["bare_dbos"]["rate"] for turn in turns
+    )
+    if job == "queued":
+        target("Queued runs a second over bare DBOS", ratio, least=1.5)
     cells = [f"{rates[name]:.0f} ({median_of(turns, name, 'cpu'):.1f} ms)" for name in NAMES]
-    return [JOBS[job], *cells, marked(ratio > 1, f"{ratio:.2f} × (above 1)")]
+    return [JOBS[job], *cells, f"{ratio:.2f} ×"]
 
 
 def run(url):
     with Postgres(durable=True) as server:
         rows = [row(job, url, server) for job in JOBS]
     labels = [CONTENDERS[name][0] for name in NAMES]
-    print_table(["Runs a second (and CPU a run)", *labels, "Over the best peer"], rows)
+    print_table(["Runs a second (and CPU a run)", *labels, "Over bare DBOS"], rows)

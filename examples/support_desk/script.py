@@ -51,6 +51,10 @@ def _apology(result: str) -> str:
     """A result is worded for a model, which would put it in its own words for the customer."""
     if "only once" in result:
         return "That was already done for this order, so I have not done it again."
+    if "already waiting" in result:
+        return "That is already waiting for approval."
+    if "the limit 'refunds'" in result:
+        return "Sorry, that would go over the daily limit on refunds."
     if "a person denied" in result:
         return f"Sorry, that was declined. {result.partition('Reason: ')[2]}".strip()
     if "were undone" in result or "No step had" in result:

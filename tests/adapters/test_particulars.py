@@ -125,3 +125,27 @@ async def test_a_denial_inside_a_framework_takes_the_call_out_of_the_inbox(
             await agents.Runner.run(theirs, state)
     ((call,),) = [run.calls for run in await desk.runs()]
     assert (call.status, call.reason) == (("skipped", None) if approver else ("denied", "No."))
+
+
+@pytest.mark.parametrize("is_allowed", [False, True])
+async def test_the_openai_sdks_guardrail_is_asked_before_a_write_runs(provider, is_allowed):
+    import agents
+    import openai
+
+    from toolpost.adapters import openai_agents
+
+    @agents.tool_input_guardrail
+    def guardrail(data):
+        assert (data.agent.name, data.context.tool_name) == ("a", "refund")
+        output = agents.ToolGuardrailFunctionOutput
+        return output.allow() if is_allowed else output.reject_content("Not today.")
+
+    shop = Shop(provider, "runs.db")
+    tools = openai_agents.tools(shop.agent(confirm=False))
+    for each in tools:
+        each.tool_input_guardrails = [guardrail]
+    replies(provider, [REFUND])
+    client = openai.AsyncOpenAI(base_url=provider.url, api_key="k")
+    model = agents.OpenAIChatCompletionsModel("m", client)
+    await agents.Runner.run(agents.Agent(name="a", model=model, tools=tools), "Refund A1")
+    assert len(shop.paid) == is_allowed

@@ -1,8 +1,10 @@
+import base64
 import json
 import random
 
 import pytest
 
+from toolpost.basics.credentials import secrets_among
 from toolpost.basics.redact import Masker, StreamMasker
 
 SHAPED = "sk-" + "a1" * 15
@@ -47,3 +49,15 @@ def test_a_stream_is_masked_as_its_whole_text_would_be(secrets):
         stream = StreamMasker(masker)
         shown = [stream.feed(text[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
         assert "".join(shown) + stream.flush() == masker.known(text)
+
+
+@pytest.mark.parametrize("before", ["", "u:", "user"])
+def test_a_secret_cannot_be_read_back_from_base64(before):
+    secret = "correct-horse-battery"
+    encoded = base64.b64encode(f"{before}{secret}".encode()).decode()
+    assert len(Masker([secret]).known(encoded).replace("[masked]", "")) <= 12
+
+
+def test_a_short_credential_is_masked_unless_it_is_a_word_or_a_number():
+    settings = [("password", each) for each in ("hunter2", "ollama", "123456", "a1")]
+    assert secrets_among(settings) == ["hunter2"]

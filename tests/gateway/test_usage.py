@@ -1,11 +1,14 @@
 import json
+import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from support.gateway import PATHS, SDK_ERRORS, Gateway
-from support.system import serving, toolpost
+from support.system import TOOLPOST, Process, eventually, serving, toolpost
 from toolpost import UsageError
 from toolpost.gateway import create_app
 
@@ -75,3 +78,26 @@ def test_each_keys_costs_are_the_providers_own_count_and_a_budget_outlives_a_res
 def test_a_budget_on_a_model_with_no_price_is_refused_at_the_start(provider):
     with pytest.raises(UsageError, match=r"keys\.team4\.budget: the model 'm' has no known price"):
         create_app(config(provider, "usage.db", price=""))
+
+
+def test_workers_share_a_keys_limit_the_metrics_and_the_accounts(provider, store):
+    path = Path(config(provider, store))
+    path.write_text(path.read_text().replace('-team0"\n', '-team0"\nrequests_per_minute = 1\n'))
+    command = (*TOOLPOST, "gateway", "--config", path, "--port", 0, "--workers", 3)
+    with Process(*command) as process, ThreadPoolExecutor(12) as pool:
+
+        def ask(key, path="/v1/chat/completions", method="POST"):
+            headers = {"authorization": f"Bearer key-of-{key}"}
+            body = {"model": "m", "messages": hello()}
+            return httpx2.request(
+                method, process.url + path, headers=headers, json=body, timeout=60
+            )
+
+        answers = [answer.status_code for answer in pool.map(ask, ["team0", "team1"] * 30)]
+        assert (answers[::2].count(200), answers[1::2].count(200)) == (1, 30)
+        counted = r'requests_total{key="team1".*} 30\.0'
+        eventually(lambda: re.search(counted, ask("team1", "/metrics", "GET").text))
+        process.popen.terminate()
+        assert process.popen.wait(60) == 0
+    totals = json.loads(toolpost("costs", "--by", "key", "--json", "--store", store).stdout)
+    assert [total["input_tokens"] for total in totals] == [USAGE[0], 30 * USAGE[0]]

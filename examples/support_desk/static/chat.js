@@ -5,7 +5,6 @@ const CONVERSATION = "help"; // a name among this customer's own
 const POLL_MS = 1000;
 const STATES = {
   "output-available": "done",
-  "output-error": "not done",
   "output-denied": "declined",
 };
 const ENDINGS = {
@@ -104,7 +103,7 @@ function draw(box, message) {
       showQuestion(box, message, part);
     } else if (part.toolCallId) {
       const name = part.type.replace("tool-", "").replaceAll("_", " ");
-      add(box, "p", "tool", `${name}: ${STATES[part.state] ?? "waiting"}`);
+      add(box, "p", "tool", `${name}: ${part.errorText ?? STATES[part.state] ?? "waiting"}`);
     }
   }
   const ending = message.role === "assistant" && ENDINGS[message.metadata?.status];

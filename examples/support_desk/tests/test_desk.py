@@ -38,7 +38,7 @@ def test_a_large_refund_takes_finance_and_counts_towards_the_daily_cap(sign_in, 
     assert li.inbox() == []
     finance.approve(finance.inbox()[0])
     ana.waits_to_see("I have refunded $240.00")
-    assert "with 260 left" in ana.say("Refund 380 for order A1003")
+    assert "over the daily limit" in ana.say("Refund 380 for order A1003")
     assert refunds(settings) == [("Acme Audio", "A1002", 24000)]
 
 

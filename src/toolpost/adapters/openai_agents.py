@@ -32,6 +32,8 @@ _NOTE_TAKER = agents.Agent(name="toolpost")
 class _GuardedTool(FunctionTool):
     """So that `pending` can tell these tools from the application's others."""
 
+    owner: Any = None  # the SDK's agent that offered it last
+
 
 def tools(agent: Agent[Any], principal: Who = None, conversation: Naming = None) -> list[Any]:
     """`principal` and `conversation` are values, or functions of the `RunContextWrapper`."""
@@ -80,14 +82,17 @@ def _tool(
     agent: Agent[Any], spec: ToolSpec, call: Callable[..., Any], may_wait: bool
 ) -> FunctionTool:
     async def needs_approval(context: RunContextWrapper[Any], arguments: Json, label: str) -> bool:
+        if not await _passes_guardrails(tool, context, arguments, label):
+            return False  # the SDK then asks them itself, and does as they say
         answer = await call(context, spec.name, label, arguments)
         if answer.pending:
             _noted(context, f"run of {label}", answer.pending["run_id"])
             _noted(context, f"pause {len(_paused(context, spec.name))} of {spec.name}", label)
         return bool(answer.pending)
 
-    async def pass_on_rejections(context: RunContextWrapper[Any], _: object) -> bool:
+    async def pass_on_rejections(context: RunContextWrapper[Any], owner: Any) -> bool:
         """A rejected tool is never called, but is asked if it is enabled when the run goes on."""
+        tool.owner = owner
         for label in _paused(context, spec.name):
             is_rejected = context.is_tool_approved(spec.name, label) is False
             if is_rejected and (run_id := _note(context, f"run of {label}")):
@@ -100,7 +105,7 @@ def _tool(
             return [agents.ToolOutputText(text=answer.text), *map(_output, answer.attachments)]
         return answer.text
 
-    return _GuardedTool(
+    tool = _GuardedTool(
         name=spec.name,
         description=spec.description,
         params_json_schema=spec.schema,
@@ -109,6 +114,21 @@ def _tool(
         needs_approval=may_wait and needs_approval,
         is_enabled=pass_on_rejections,
     )
+    return tool
+
+
+async def _passes_guardrails(
+    tool: _GuardedTool, context: RunContextWrapper[Any], arguments: Json, label: str
+) -> bool:
+    """The SDK would ask a tool's input guardrails only after its call had been advanced."""
+    for guardrail in tool.tool_input_guardrails or ():
+        of_call = ToolContext.from_agent_context(
+            context, label, tool_name=tool.name, tool_arguments=json.dumps(arguments)
+        )
+        verdict = await guardrail.run(agents.ToolInputGuardrailData(of_call, tool.owner))
+        if verdict.behavior["type"] != "allow":
+            return False
+    return True
 
 
 def _parsed(text: str) -> Json | str:

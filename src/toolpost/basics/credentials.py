@@ -8,6 +8,8 @@ from contextlib import suppress
 
 SHORTEST_SECRET = 8  # masking a placeholder such as "EMPTY" would harm other text
 
+_SHORT = re.compile(r"(?=.*[A-Za-z])(?=.*\d)\S{6,}")
+
 _SECRET_NAME = re.compile(
     r"keys?(?![a-z])|token|secret|passw|passphrase|pass$|auth(?!or)|authoriz|cookie|session"
     r"|signature|credential|jwt|(^|[-_])(pat|sig|pwd)$",
@@ -43,7 +45,8 @@ def forms_of(credential: str) -> list[str]:
 
 
 def long_enough(secrets: Iterable[str]) -> list[str]:
-    return [secret for secret in secrets if len(secret) >= SHORTEST_SECRET]
+    """A shorter one counts if it mixes letters and digits, as "hunter2" does."""
+    return [each for each in secrets if len(each) >= SHORTEST_SECRET or _SHORT.fullmatch(each)]
 
 
 def secrets_among(settings: Iterable[tuple[str, str]]) -> list[str]:

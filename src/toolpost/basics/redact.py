@@ -1,5 +1,6 @@
 """Keeping secrets out of text, and control characters out of terminals and pages."""
 
+import base64
 import json
 import re
 import traceback
@@ -64,6 +65,7 @@ _SEPARATORS = " -.()/\u00a0\u3000－"  # with which people type a number in grou
 _UNGROUPED = str.maketrans("", "", _SEPARATORS)
 _GROUPED_LENGTHS = range(6, 65)
 _LONGEST_WORD = 64
+_FEWEST_ENCODED_BYTES = 6
 _SHORTEST_EXACT = 4  # a shorter value is masked only where it stands by itself
 
 
@@ -91,7 +93,7 @@ def _in_any_width(character: str) -> str:
 
 
 class Masker:
-    """Masks given values, however JSON or a URL spells them, and what looks like a credential.
+    """Masks given values, also as JSON, a URL or base64 has them, and credentials by their shape.
 
     `values` are secrets, which programs copy exactly. `sensitive` values are typed by people, so
     they are also found in groups, as a card's number is, and when they are short.
@@ -99,8 +101,10 @@ class Masker:
 
     def __init__(self, values: Iterable[str] = (), sensitive: Iterable[str] = ()) -> None:
         self.sensitive = sorted(set(sensitive), key=lambda value: (-len(value), value))
-        exact = [*values, *(value for value in self.sensitive if len(value) >= _SHORTEST_EXACT)]
+        secrets = list(values)
+        exact = [*secrets, *(value for value in self.sensitive if len(value) >= _SHORTEST_EXACT)]
         spellings = {spelling for value in exact if value for spelling in _spellings(value)}
+        spellings.update(spelling for secret in secrets for spelling in _in_base64(secret))
         self.spellings = sorted(spellings, key=len, reverse=True)
         patterns = {value: pattern for value in self.sensitive if (pattern := _retyped(value))}
         self.retyped = list(patterns)
@@ -165,6 +169,16 @@ def _spellings(value: str) -> list[str]:
         quote(value, safe="", errors="replace"),
         quote_plus(value, errors="replace"),
     ]
+
+
+def _in_base64(secret: str) -> Iterator[str]:
+    """What its own bytes alone decide of an encoded text, for each place at which it may begin."""
+    data = secret.encode(errors="replace")
+    for start in range(3):
+        whole_groups = data[start : start + (len(data) - start) // 3 * 3]
+        if len(whole_groups) >= _FEWEST_ENCODED_BYTES:
+            yield base64.b64encode(whole_groups).decode()
+            yield base64.urlsafe_b64encode(whole_groups).decode()
 
 
 def _without_credentials(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -100,8 +101,12 @@ def gateway(
     ] = False,
     host: Host = "127.0.0.1",
     port: Port = 8080,
+    workers: Annotated[int, typer.Option(min=1, help="Processes, which share all limits.")] = 1,
 ) -> None:
     """Translate between Chat Completions, Messages and Responses."""
+    if workers > 1:  # prometheus_client reads this as it is imported
+        metrics = tempfile.TemporaryDirectory(prefix="toolpost-metrics-")
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics.name
     from toolpost.gateway import create_app
     from toolpost.system import asgi
 
@@ -121,7 +126,7 @@ def gateway(
             "Add client keys under [keys] in --config."
         )
     log_to_stderr()
-    asgi.serve(app, host, port, 300, lambda url: say(f"Gateway on {url}"))
+    asgi.serve(app, host, port, 300, lambda url: say(f"Gateway on {url}"), workers)
 
 
 @commands.command()

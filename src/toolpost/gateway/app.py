@@ -141,7 +141,7 @@ class Gateway:
     async def _post(
         self, exchange: Exchange, scope: Scope, receive: Receive, counting: bool
     ) -> None:
-        self._metrics.open += 1
+        self._metrics.open.inc()
         try:
             client = self._admit(exchange, scope)
             if wait := client.spend():
@@ -164,7 +164,7 @@ class Gateway:
             exchange.outcome = "client_left"
         finally:
             exchange.downstream.keep_alive(None)
-            self._metrics.open -= 1
+            self._metrics.open.dec()
             if self._book and not counting:
                 self._book.add(exchange)
             await self._metrics.close(exchange)

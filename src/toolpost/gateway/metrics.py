@@ -2,12 +2,14 @@
 
 import logging
 import math
+import os
 import time
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from toolpost.basics.json_text import to_text
 from toolpost.basics.money import format_amount
@@ -43,10 +45,13 @@ class RequestMetrics:
     """Labels are names from the settings, never from a client, so their number is bounded."""
 
     def __init__(self) -> None:
-        self.open = 0
-        self.registry = registry = CollectorRegistry()
-        named = partial(_named, registry)
-        named(Gauge, "open_requests", "Requests under way").set_function(lambda: self.open)
+        self.registry = own = CollectorRegistry()
+        if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):  # where every worker keeps its figures
+            self.registry = CollectorRegistry()
+            MultiProcessCollector(self.registry)  # type: ignore[no-untyped-call]
+        named = partial(_named, own)
+        self.open = named(Gauge, "open_requests", "Requests under way", multiprocess_mode="livesum")
+        self._counters = cache(self._counters_of)
         self._requests = named(Counter, "requests", "Requests", (*_LABELS, "status", "outcome"))
         self._tokens = named(Counter, "tokens", "Tokens reported", (*_LABELS, "direction"))
         self._seconds = named(Histogram, "request_seconds", "Durations", buckets=_BUCKET_SECONDS)
@@ -55,14 +60,19 @@ class RequestMetrics:
         """A key sees only its own usage, unless it is the one that collects metrics."""
         return self.registry if client.sees_all else _OfOneKey(self.registry, client.name)
 
+    def _counters_of(self, labels: tuple[str, ...], status: int, outcome: str) -> list[Counter]:
+        tokens = [self._tokens.labels(*labels, direction) for direction in ("input", "output")]
+        return [self._requests.labels(*labels, str(status), outcome), *tokens]
+
     async def close(self, exchange: Exchange) -> None:
         seconds, usage = time.perf_counter() - exchange.began, exchange.usage
         status = exchange.downstream.status or _CLIENT_LEFT
         upstream = exchange.route.upstream.name if exchange.route else "-"
         labels = exchange.client, exchange.pattern, upstream
-        self._requests.labels(*labels, str(status), exchange.outcome).inc()
-        self._tokens.labels(*labels, "input").inc(max(0, usage.input_tokens or 0))
-        self._tokens.labels(*labels, "output").inc(max(0, usage.output_tokens or 0))
+        requests, inputs, outputs = self._counters(labels, status, exchange.outcome)
+        requests.inc()
+        inputs.inc(max(0, usage.input_tokens or 0))
+        outputs.inc(max(0, usage.output_tokens or 0))
         self._seconds.observe(seconds)
         if logger.isEnabledFor(logging.INFO):
             logger.info(

@@ -1,5 +1,6 @@
 """Upstreams, routes and client keys."""
 
+import multiprocessing
 import os
 import time
 from dataclasses import dataclass
@@ -150,20 +151,24 @@ class Client:
     per_minute: int | None = None
     sees_all: bool = False  # in /metrics
     budget: Budget | None = None
-    _full_at: float = 0  # when its allowance will be whole again
+
+    def __post_init__(self) -> None:
+        # When its allowance will be whole again, in memory that forked workers share.
+        self._full_at = multiprocessing.Value("d", 0) if self.per_minute else None
 
     def may_use(self, model: str) -> bool:
         return any(model == pattern or fnmatchcase(model, pattern) for pattern in self.models)
 
     def spend(self) -> float:
         """Count a request. Above 0, it is refused, and this is how many seconds to wait."""
-        if self.per_minute is None:
+        if self.per_minute is None or self._full_at is None:
             return 0
-        now = time.monotonic()
-        full_at = max(self._full_at, now) + 60 / self.per_minute
-        if (wait := full_at - now - 60) > 1e-6:
-            return wait
-        self._full_at = full_at
+        with self._full_at.get_lock():
+            now = time.monotonic()
+            full_at: float = max(self._full_at.value, now) + 60 / self.per_minute
+            if (wait := full_at - now - 60) > 1e-6:
+                return wait
+            self._full_at.value = full_at
         return 0
 
 

@@ -128,7 +128,7 @@ class UsageBook:
     async def _write(self) -> None:
         async with self._lock:
             if self._sealed is None:
-                self._sealed, self._open = self._open, _new_batch()
+                self._sealed, self._open = self._open._replace(id=_new_id()), _new_batch()
             try:
                 if self._sealed.requests or self._budgets:
                     self._uses = await self._database.write(partial(self._store, self._sealed))
@@ -139,7 +139,11 @@ class UsageBook:
     def _store(self, batch: _Batch, transaction: Transaction) -> dict[str, Use]:
         """A batch whose commit was not answered comes again, and is counted once."""
         rows = [_row(batch.id, number, each) for number, each in enumerate(batch.requests)]
-        is_new = transaction.insert("toolpost_gateway_requests", rows, "ON CONFLICT DO NOTHING")
+        sql = "SELECT 1 FROM toolpost_gateway_requests WHERE batch = ? LIMIT 1"
+        transaction.serialise(f"batch {batch.id}")
+        is_new = transaction.row(sql, (batch.id,)) is None
+        if is_new:
+            transaction.insert("toolpost_gateway_requests", rows)
         uses: dict[str, Use] = {}
         for name, budget in sorted(self._budgets.items()):
             if is_new and batch.spent[name]:
@@ -149,7 +153,12 @@ class UsageBook:
 
 
 def _new_batch() -> _Batch:
-    return _Batch(f"{time.time_ns():x}{os.urandom(4).hex()}", [], defaultdict(Decimal))
+    return _Batch("", [], defaultdict(Decimal))
+
+
+def _new_id() -> str:
+    """A batch is named as it is sealed, since workers are forked with the same open one."""
+    return f"{time.time_ns():x}{os.urandom(4).hex()}"
 
 
 def _row(batch: str, number: int, request: _Request) -> Row:

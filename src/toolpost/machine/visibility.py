@@ -55,7 +55,9 @@ def call_actions(access: Access, run: RunState, call: CallState, now: float) -> 
 
 
 def needs_own_decision(call: CallState) -> bool:
-    """Whether its approver has a warning to read, so that it is never approved among others."""
+    """Whether its decider has a warning to read, so that it is never decided among others."""
+    if call.status == "in_doubt":
+        return call.is_action or call.is_undo
     hold = call.hold
     has_warning = hold and (hold.earlier or hold.warnings or hold.over or call.earlier_preview)
     return call.status == "waiting" and bool(has_warning)
@@ -93,13 +95,13 @@ def call_for(access: Access, loaded: LoadedRun, call: CallState, to_decide: bool
 
 
 def refusal_for_customer(loaded: LoadedRun, call: CallState) -> str | None:
-    """Why a call was not done, where a tool, a quota or a person said why.
+    """Why a call was not done, where a tool or a person said why.
 
     Every other result of such a call is advice for the model.
     """
     if isinstance(call.decision, ev.Objected):
         return views.text_of(loaded, call.decision.reason) or None
-    is_refused_in_words = call.status == "refused" and call.rule in ("check", "quota")
+    is_refused_in_words = call.status == "refused" and call.rule == "check"
     is_declined = call.status == "failed" and not (call.settlement or call.is_action)
     if is_refused_in_words or is_declined:
         return (result_of(loaded, call) or "").removeprefix("Not run: ") or None

@@ -30,7 +30,7 @@ class RunWriter:
         self._epoch = epoch
         self._alert = alert
         self._announce = announce
-        self._facts: list[Change] = []
+        self._facts: list[tuple[Change, float]] = []  # each with its time
         self._is_stale = False
         self._stored_head = loaded.run.head
         self._buffer = EventBuffer(loaded, epoch)
@@ -58,8 +58,16 @@ class RunWriter:
 
     def record_fact(self, change: Change) -> None:
         """Fold in what happened. If someone else appends first, it is added after their events."""
-        self._facts.append(change)
-        self.record(change(self.state))
+        now = self._store.database.now()
+        self._facts.append((change, now))
+        self.record(change(self.state), now)
+
+    async def is_undisturbed(self) -> bool:
+        """A look that writes nothing. If it holds, a commit would have gone through just now."""
+        if self._is_stale:
+            return False
+        place = (self.state.id, self._buffer.stored.head, self._epoch)
+        return await self._store.database.read_inline(lambda t: leases.is_undisturbed(t, *place))
 
     async def commit(self, durable: bool = False, release: bool = False) -> bool:
         """Write what is recorded. False means that the run had moved, and `state` is a new one."""
@@ -138,5 +146,5 @@ class RunWriter:
             raise LeaseLostError
         loaded.earlier = earlier
         self._buffer, self._is_stale = EventBuffer(loaded, self._epoch), False
-        for change in self._facts:
-            self.record(change(self.state))
+        for change, time in self._facts:
+            self.record(change(self.state), time)

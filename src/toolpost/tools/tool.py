@@ -116,6 +116,10 @@ class Tool(Generic[R, P]):
             # A new set, since another thread may be reading the old one.
             self.secrets = (self.secrets - forgotten) | set(self._latest_secrets) | secrets
 
+    @property
+    def takes_context(self) -> bool:
+        return self.takes_only_context or self.signature.takes_context
+
     def call_with(self, context: Context) -> Any:
         if self.takes_only_context:
             return self.function(context)

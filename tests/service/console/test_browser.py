@@ -69,7 +69,7 @@ def test_nothing_moves_when_someone_else_decides_and_the_loser_is_told(desk, vis
     desk.agent.sync.deny(second, by=desk.person("sue"))
     newest = desk.refund("A4")
     expect(slow.locator(f"#row-{newest}")).to_be_visible()
-    expect(slow.locator(f"#row-{second}")).to_contain_text("Handled")
+    expect(slow.locator(f"#row-{second}")).to_contain_text("Off this list")
     expect(slow.locator(".bar")).to_contain_text("Denied by sue.")
     expect(button(slow, "Approve")).to_be_disabled()
     assert [place for place in places(slow) if newest not in (place[0] or "")] == before

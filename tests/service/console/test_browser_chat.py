@@ -21,7 +21,7 @@ def desk(provider, tmp_path):
     def refund(order: str):
         """Pay money back."""
 
-    @tool(effect="write", preview=lambda ctx: {"orders_closed": 40})
+    @tool(effect="write", preview=lambda ctx: [{"order": "A1", "total": 40}])
     def close(account: int):
         """Close an account."""
 
@@ -86,7 +86,7 @@ def test_a_customer_sees_a_preview_and_no_words_that_were_meant_for_the_model(
     provider.script(calls(("close", {"account": "x"}), ("close", {"account": 17})))
     page = visit("ana", "/chat")
     say(page, "Close it")
-    expect(page.locator(".ask")).to_contain_text("orders_closed40")
+    expect(page.locator(".ask table :is(th, td)")).to_have_text(["order", "total", "A1", "40"])
     page.locator(".did summary").click()
     desk.say("Another chat", conversation="other")
     expect(page.get_by_role("link", name="Another chat")).to_be_visible()

@@ -213,7 +213,11 @@ class TestAnotherApplication:
         def hold(seat: str):
             """Hold a seat."""
 
-        @tool(effect="write", undo=lambda ctx: None)
+        def give_back(ctx):
+            if ctx.arguments["seat"] == "stuck":
+                raise ToolError("It cannot be given back.")
+
+        @tool(effect="write", undo=give_back)
         def reserve(seat: str):
             """Reserve a seat."""
 
@@ -242,6 +246,7 @@ class TestAnotherApplication:
         button(page, "Review").click()
         expect(page.get_by_text("Write a whole number")).to_be_visible()
         page.get_by_label("seats").fill("3")
+        page.reload()
         button(page, "Review").click()
         button(page, "Approve change").click()
         edited = given | {"seats": 3, "cabin": "business", "meal": True}
@@ -265,3 +270,19 @@ class TestAnotherApplication:
         button(page, "Approve").click()
         steps = [re.compile(r"reserve · 1A\s+Undone"), re.compile(r"ticket · 1A\s+Failed")]
         expect(page.locator(".steps li")).to_have_text(steps)
+        page.get_by_role("link", name="reserve").click()
+        expect(page.locator("#history")).to_contain_text("Undo begun, with the rest of its action")
+
+    def test_an_action_that_is_left_half_done_says_which_steps_stand(self, desk, visit):
+        call = desk.agent.sync.call("travel", {"seat": "stuck"}, desk.person("ana"))
+        desk.agent.sync.approve(call.id, by=desk.person("sam"))
+        desk.agent.sync.resume(call.run_id)
+        page = visit("sam", "/bulk?queue=in_doubt")
+        expect(page.get_by_role("checkbox")).to_be_disabled()
+        page.get_by_role("link", name="travel").click()
+        expect(page.locator(".steps")).to_contain_text("It could not be undone")
+        page.get_by_label("No", exact=True).check()
+        button(page, "Settle").click()
+        expect(page.locator("#standing")).to_contain_text(
+            "not finished. These steps stand: reserve."
+        )

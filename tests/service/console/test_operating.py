@@ -35,7 +35,7 @@ def test_of_several_decisions_only_the_call_that_changed_is_missed(desk):
     desk.agent.sync.deny(ids[1], by=desk.person("sue"))
     answer = words_of(sam.submit("/console/bulk", choice="approve", calls=shown[:3]))
     assert "Decisions recorded: 2." in answer
-    assert ids[1] in answer
+    assert "Open each to see why. Refund 5 for A1" in answer
     eventually(lambda: sorted(desk.paid) == ["A0 5", "A2 5"])
     assert desk.run_of(ids[3]).status == "waiting"
 

@@ -200,8 +200,11 @@ def _take(
 ) -> None:
     source, at, amount = usage
     total = _lock(transaction, state, kind, draw)
-    row = {"total": total["id"], "at": at, "source": source, "amount": str(amount)}
-    is_new = transaction.insert("toolpost_usage", [row], "ON CONFLICT DO NOTHING")
+    sql = """
+        INSERT INTO toolpost_usage (total, at, source, amount) VALUES (?, ?, ?, ?)
+        ON CONFLICT DO NOTHING
+    """
+    is_new = transaction.execute(sql, (total["id"], at, source, str(amount)))
     if is_new and at > total["since"]:
         _save(transaction, total["id"], EXACT.add(Decimal(total["used"]), amount), total["since"])
 

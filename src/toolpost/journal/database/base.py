@@ -53,15 +53,15 @@ class Transaction(ABC):
     def column(self, name: str, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         return [row[name] for row in self.rows(sql, values)]
 
-    def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "") -> int:
+    def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "") -> None:
         """Each statement is sent whole, so a frozen process cannot stop in the middle of one."""
-        if not rows:
-            return 0
-        inserted = 0
-        for some in batches(rows):
+        for some in batches(rows) if rows else ():
             sql = _insert_statement(table, tuple(some[0]), len(some), on_conflict)
-            inserted += self.execute(sql, [value for row in some for value in row.values()])
-        return inserted
+            self.change(table, sql, [value for row in some for value in row.values()])
+
+    def change(self, table: str, sql: str, values: Sequence[Any]) -> None:
+        """A statement that writes this table, reads no other, and whose answer nobody needs."""
+        self.execute(sql, values)
 
 
 @lru_cache(maxsize=256)

@@ -124,6 +124,7 @@ class _Transaction(Transaction):
     def __init__(self, connection: _Connection, database: Database) -> None:
         self._cursor = connection.cursor()
         self._database = database
+        self._unsent: dict[str, tuple[str, Sequence[Any]]] = {}  # by table
 
     def now(self) -> float:
         return self._database.now()
@@ -139,10 +140,27 @@ class _Transaction(Transaction):
         return look
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> int:
+        self.send_changes()
         return self._cursor.execute(_translate(sql), values).rowcount
 
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+        self.send_changes()
         return list(self._cursor.execute(_translate(sql), values).fetchall())
+
+    def change(self, table: str, sql: str, values: Sequence[Any]) -> None:
+        """Neighbouring changes to different tables go as one statement, in one round trip."""
+        if table in self._unsent:
+            self.send_changes()
+        self._unsent[table] = sql, values
+
+    def send_changes(self) -> None:
+        if not self._unsent:
+            return
+        changes, self._unsent = list(self._unsent.values()), {}
+        *first, last = [sql for sql, _ in changes]
+        ahead = ", ".join(f"change{number} AS ({sql})" for number, sql in enumerate(first))
+        whole = f"WITH {ahead} {last}" if first else last
+        self._cursor.execute(_translate(whole), [each for _, values in changes for each in values])
 
     def has_table(self, name: str) -> bool:
         return self.column("found", "SELECT to_regclass(?) AS found", (name,)) != [None]
@@ -227,6 +245,7 @@ class Postgres(Database):
                     return work(transaction)
                 self._begin(connection, transaction)
                 result = work(transaction)
+                transaction.send_changes()
                 is_committing = True
                 transaction.execute("COMMIT")
                 return result

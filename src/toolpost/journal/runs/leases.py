@@ -36,7 +36,7 @@ def insert_held(transaction: Transaction, run: Row, epoch: int) -> None:
         INSERT INTO toolpost_runs ({", ".join(run)}, lease_epoch, lease_until)
         VALUES ({marks(run)}, ?, clock() + ?)
     """
-    transaction.execute(sql, [*run.values(), epoch, LEASE_SECONDS])
+    transaction.change("toolpost_runs", sql, [*run.values(), epoch, LEASE_SECONDS])
 
 
 def release(transaction: Transaction, run_id: str, epoch: int) -> None:
@@ -52,6 +52,15 @@ def release(transaction: Transaction, run_id: str, epoch: int) -> None:
 def is_held(transaction: Transaction, run_id: str) -> bool:
     sql = "SELECT 1 FROM toolpost_runs WHERE id = ? AND lease_until > clock()"
     return transaction.row(sql, (run_id,)) is not None
+
+
+def is_undisturbed(transaction: Transaction, run_id: str, head: int, epoch: int) -> bool:
+    """Whether nobody has appended to a driver's run or taken it, and nothing is switched off."""
+    sql = """
+        SELECT 1 FROM toolpost_runs WHERE id = ? AND head = ? AND lease_epoch = ?
+        AND NOT EXISTS (SELECT 1 FROM toolpost_switches WHERE on_at IS NULL)
+    """
+    return transaction.row(sql, (run_id, head, epoch)) is not None
 
 
 def epoch_of(transaction: Transaction, run_id: str) -> int | None:
@@ -125,7 +134,8 @@ def begin_attempt(transaction: Transaction, attempt: str, call_id: str) -> None:
         INSERT INTO toolpost_attempts (id, run_id, call_id, alive_until)
         VALUES (?, ?, ?, clock() + ?)
     """
-    transaction.execute(sql, (attempt, run_of(call_id), call_id, LEASE_SECONDS))
+    values = (attempt, run_of(call_id), call_id, LEASE_SECONDS)
+    transaction.change("toolpost_attempts", sql, values)
 
 
 def suspect_attempt(transaction: Transaction, call_id: str) -> None:
@@ -143,7 +153,8 @@ def vouch_for(transaction: Transaction, attempts: Sequence[str]) -> None:
 
 
 def end_attempt(transaction: Transaction, attempt: str) -> None:
-    transaction.execute("DELETE FROM toolpost_attempts WHERE id = ?", (attempt,))
+    sql = "DELETE FROM toolpost_attempts WHERE id = ?"
+    transaction.change("toolpost_attempts", sql, (attempt,))
 
 
 def liveness(transaction: Transaction, call_id: str) -> Liveness:

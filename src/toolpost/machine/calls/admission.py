@@ -140,6 +140,13 @@ def needs_claims(call: CallState, facts: Facts) -> bool:
     return not call.attempts and bool(call.has_effect or facts.draws or facts.action)
 
 
+def may_start_unwritten(call: CallState, facts: Facts) -> bool:
+    """Whether it is a free read, which holds nothing and can simply run again after a crash."""
+    is_first_look = call.status == "queued" and not call.has_effect and call.parent is None
+    is_free = call.offer is not None and not call.offer.cost
+    return is_first_look and is_free and not (facts.confirm or needs_claims(call, facts))
+
+
 def verdict(
     state: RunState, call: CallState, facts: Facts, claims: Claims, moment: Moment
 ) -> list[ev.Event]:

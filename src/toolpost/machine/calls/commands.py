@@ -336,11 +336,12 @@ def release(state: RunState, call: CallState, access: Access, reason: str) -> li
             f"{call.id} is {call.status}. Only a call that is done, or that was settled as not "
             "having happened, can be released."
         )
-    if call.is_being_undone:
+    if any(each.is_being_undone for each in (call, *call.steps)):
         raise ConflictError(f"{call.id} is being undone.")
     if call.repeat_of:
         raise ConflictError(f"{call.id} was a repeat, and did not run. Release {call.repeat_of}.")
-    return [ev.Released(call.id, by, reason)]
+    standing = [step for step in call.steps if step.stands]
+    return [ev.Released(each.id, by, reason) for each in (*standing, call)]
 
 
 def undo(state: RunState, call: CallState, access: Access, reason: str) -> list[ev.Event]:

@@ -3,14 +3,22 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from toolpost.basics.messages import Message
 from toolpost.journal.claims import repeats, switches
 from toolpost.journal.database.base import Transaction
 from toolpost.journal.runs.read import imported_history
 from toolpost.machine import events as ev
-from toolpost.machine.calls.admission import Claims, Moment, needs_claims, unreviewed_rival
+from toolpost.machine.calls.admission import (
+    Claims,
+    Moment,
+    may_start_unwritten,
+    needs_claims,
+    unreviewed_rival,
+)
 from toolpost.machine.calls.transitions import CallState
+from toolpost.machine.state import RunState
 from toolpost.runtime.call_check import CallCheck
 from toolpost.runtime.deploy_review import loaded_at, review_call
 from toolpost.runtime.run_context import RunContext
@@ -63,6 +71,29 @@ async def store_verdicts(
         writer.flush(transaction)
 
     return await writer.transact(judge_each, durable=checks[0].call.has_effect)
+
+
+async def start_unwritten(run_context: RunContext, checks: Sequence[CallCheck]) -> bool:
+    """Judge free reads, and leave their verdicts to the next commit. False if they must be stored.
+
+    Whoever watches is told of a call when it is stored, which must come before its progress.
+    """
+    writer = run_context.writer
+    for each in checks:
+        if each.is_refused or not may_start_unwritten(each.call, each.facts):
+            return False
+        if run_context.watchers and each.tool.takes_context:
+            return False
+    if not await writer.is_undisturbed():
+        return False
+    for each in checks:
+        verdict = each.verdict(Claims(), _moment(run_context, ""))
+        writer.record_fact(partial(_unless_decided, each.call.id, verdict))
+    return True
+
+
+def _unless_decided(call_id: str, verdict: list[ev.Event], state: RunState) -> list[ev.Event]:
+    return verdict if state.calls[call_id].status == "queued" else []
 
 
 async def _store_with_claims(

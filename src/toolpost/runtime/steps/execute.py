@@ -28,7 +28,7 @@ from toolpost.runtime.call_check import CallCheck
 from toolpost.runtime.dependencies import Charges
 from toolpost.runtime.interrupts import WaitEndedError
 from toolpost.runtime.run_context import RunContext
-from toolpost.runtime.steps.admit import check_calls, store_verdicts
+from toolpost.runtime.steps.admit import check_calls, start_unwritten, store_verdicts
 from toolpost.runtime.steps.transact import ToolTransaction
 from toolpost.runtime.tool_search import SearchResult
 from toolpost.tools.context import Deferral, Relayed
@@ -46,6 +46,7 @@ from toolpost.tools.results.render import render
 from toolpost.tools.tool import Tool
 
 STORE_WAIT_SECONDS = 30.0  # then the driver raises, and the heartbeat keeps the result
+UNWRITTEN_SECONDS = 0.01  # for which a free read may run before its start is stored
 
 _RETRY_SECONDS = 0.25  # times the attempts so far
 _POLL_SECONDS = 0.25
@@ -191,14 +192,18 @@ def outcome_of(run_context: RunContext, tool: Tool, value: object) -> Outcome:
 
 async def _execute_reads(run_context: RunContext, checks: Sequence[CallCheck]) -> None:
     before = {each.call.id: each.call.attempts for each in checks}
-    if not await store_verdicts(run_context, checks, attempts=dict.fromkeys(before, "")):
+    is_unwritten = await start_unwritten(run_context, checks)
+    if not (is_unwritten or await store_verdicts(run_context, checks, dict.fromkeys(before, ""))):
         return
     started = [each for each in checks if each.call.attempts > before[each.call.id]]
     reads = [_Running(run_context, each) for each in started]
     try:
+        if is_unwritten:
+            await _store_if_slow(run_context, reads)
         for read in reads:
             try:
-                await run_context.waiter.wait(read.attempt.over, read.seconds_left())
+                if not read.attempt.over.done():
+                    await run_context.waiter.wait(read.attempt.over, read.seconds_left())
             except WaitEndedError:
                 if run_context.waiter.must_stop:
                     run_context.writer.record_fact(read.charges())
@@ -208,6 +213,15 @@ async def _execute_reads(run_context: RunContext, checks: Sequence[CallCheck]) -
         for read in reads:
             read.attempt.abandon()
             tracing.executed(read.span, read.call, run_context)
+
+
+async def _store_if_slow(run_context: RunContext, reads: Sequence[_Running]) -> None:
+    """Quick reads share the commit that comes next anyway."""
+    await asyncio.sleep(0)
+    if running := [read.attempt.over for read in reads if not read.attempt.over.done()]:
+        _, running_still = await asyncio.wait(running, timeout=UNWRITTEN_SECONDS)
+        while running_still and not await run_context.writer.commit():
+            pass
 
 
 # Writes

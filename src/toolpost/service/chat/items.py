@@ -178,8 +178,10 @@ class ItemBuilder:
 
     def _news_of(self, loaded: LoadedRun, call: CallState) -> Iterator[Item]:
         """A call is shown once its turn has come, since a client waits for every call it knows."""
-        if call.status in UNSTARTED or call.id in self._finished:
+        if call.status in UNSTARTED or call.id in self._finished or call.is_undo:
             return
+        if call.parent and call.parent.status in OPEN and call.id not in self._called:
+            return  # until its action has ended, a step may yet be undone
         yield from self._announce(loaded, call)
         if call.status not in OPEN:
             self._finished.add(call.id)
@@ -225,6 +227,8 @@ def _outcome(loaded: LoadedRun, call: CallState) -> str:
     if call.status == "done":
         return result_of(loaded, call) or ""
     why = visibility.refusal_for_customer(loaded, call)
+    if call.rule == "quota" and call.status == "refused":
+        why = "It would go over a limit."
     return " ".join(filter(None, [_NOT_DONE.get(call.status, "This was not done."), why]))
 
 

@@ -29,7 +29,7 @@ _DECISIONS: dict[Choice, tuple[Action, bool | None]] = {
 
 @router.get("")
 async def choose(viewer: ReadingPage, params: QueryParams, ticked: bool = False) -> Response:
-    return await _page(viewer, params, ticked=ticked, decided=[], missed=[])
+    return await _page(viewer, params, ticked=ticked, decided=[], missed={})
 
 
 @router.post("")
@@ -42,21 +42,28 @@ async def decide(
 ) -> Response:
     """Each of `calls` is an id and a version. One that cannot be decided does not stop the rest."""
     action, happened = _DECISIONS[choice]
-    decided, missed = [], []
+    decided: list[Json] = []
+    missed: dict[str, Json | None] = {}
     for call_id, _, version in (each.partition(" ") for each in calls):
+        shown = None
         try:
-            _, call = await viewer.engine.read(find_call, viewer.access, call_id)
-            if action == "approve" and needs_own_decision(call):
+            loaded, call = await viewer.engine.read(find_call, viewer.access, call_id)
+            shown = view_models.call_view(viewer.access, loaded, call)
+            if action != "deny" and needs_own_decision(call):
                 raise ConflictError
             after = await decision(viewer, call_id, action, int(version), words.strip(), happened)
             decided.append(view_models.call_view(viewer.access, after, after.run.calls[call_id]))
         except (ConflictError, ForbiddenError, NotFoundError, UsageError, ValueError):
-            missed.append(call_id)
+            missed[call_id] = shown
     return await _page(viewer, params, ticked=False, decided=decided, missed=missed)
 
 
 async def _page(
-    viewer: PageRequest, params: ListParams, ticked: bool, decided: list[Json], missed: list[str]
+    viewer: PageRequest,
+    params: ListParams,
+    ticked: bool,
+    decided: list[Json],
+    missed: dict[str, Json | None],
 ) -> Response:
     queue = "in_doubt" if params.queue == "in_doubt" else "waiting"
     is_whole = await viewer.catch_up() if params.needs_index else True

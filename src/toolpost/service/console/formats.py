@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from babel import Locale, dates, lists
 
-from toolpost.basics.json_text import Json, loads, to_text
+from toolpost.basics.json_text import Json, columns_of, loads, to_text
 from toolpost.basics.redact import printable, prose
 
 _ROUNDING = Context(prec=200, rounding=ROUND_HALF_UP)
@@ -24,6 +24,7 @@ def filters(language: str) -> dict[str, Callable[..., Any]]:
         "printable": printable,
         "exact": exact,
         "folded": folded,
+        "columns": columns_of,
         "as_fields": as_fields,
         "money": money,
         "number": "{:,}".format,

@@ -49,6 +49,10 @@ def call_view(access: Access, loaded: LoadedRun, call: CallState, to_decide: boo
         "needs_own_decision": visibility.needs_own_decision(call),
         "expires_soon": _expires_soon(call),
         "editors": call.editors,
+        "is_being_undone": call.is_being_undone,
+        "undo_failed": call.stands and bool(call.undos) and not call.is_being_undone,
+        "has_undone_steps": any(step.status == "undone" or step.release for step in call.steps),
+        "standing_steps": [step.tool for step in call.steps if step.stands],
         "refusal": visibility.refusal_for_customer(loaded, call),
         "parts": [
             call_view(access, loaded, part, to_decide) for part in (*call.steps, *call.undos)
@@ -90,7 +94,7 @@ def _step(loaded: LoadedRun, event: ev.Event) -> Json:
     step: Json = {"kind": type(event).__name__.lower(), "at": event.at}
     if isinstance(event, (*ACTS, ev.UndoAsked)):
         step["by"] = event.by
-    if isinstance(event, ev.Objected | ev.Released):
+    if isinstance(event, ev.Objected | ev.Released | ev.UndoAsked):
         step["reason"] = views.text_of(loaded, event.reason)
     return step
 
@@ -114,7 +118,7 @@ def run_view(access: Access, loaded: LoadedRun) -> Json:
         "detail": views.reason_of(loaded) if access.is_operator else None,
         "actions": visibility.run_actions(access, run),
         "calls": [{"tool": call.tool, "status": _outcome(call)} for call in _own_calls(run)],
-        "was_resumed": run.was_reopened,
+        "was_resumed": run.was_reopened and not any(call.undos for call in run.calls.values()),
         "partly_done": is_partly_done(run),
         "usage": views.usage_of(run),
         "model_cost": cost,
@@ -153,21 +157,23 @@ def timeline(access: Access, loaded: LoadedRun, events: Sequence[ev.Event]) -> l
     entries: list[Json] = [
         {"kind": "opened", "at": run.opened.at, "line": prompt, "calls": made_by.get(-1, [])}
     ]
-    has_ended = False
+    ending = None
     for event in events[: run.head]:
         entry: Json = {"kind": type(event).__name__.lower(), "at": event.at}
         if isinstance(event, ev.Replied | ev.Unanswered):
             request = views.request_record(loaded, run.requests[event.request])
             request = visibility.request_for(access, request)
             entries.append(entry | {"request": request, "calls": made_by.pop(event.request, [])})
-        elif isinstance(event, ev.Ended):
+        elif isinstance(event, ev.Ended) and ending is None:
             entries.append(entry | {"status": event.status})
-            has_ended = True
+            ending = event.status
         elif isinstance(event, ev.Cancelled):
             entries.append(entry | {"by": event.by})
-        elif isinstance(event, ev.Compacted) or (isinstance(event, ev.Resumed) and has_ended):
+        elif isinstance(event, ev.Compacted):
             entries.append(entry)
-            has_ended = False
+        elif isinstance(event, ev.Resumed) and ending in ("failed", "stopped"):
+            entries.append(entry)  # a run that is done wakes only for an undo
+            ending = None
     return entries
 
 

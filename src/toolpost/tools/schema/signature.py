@@ -49,6 +49,7 @@ class FunctionSignature:
             del self._parameters[0]
         hints = {p.name: resolver.resolve_parameter(p.annotation) for p in self._parameters}
         self._contexts = [name for name, hint in hints.items() if is_context(hint)]
+        self.takes_context = bool(self._contexts)
         offered = [p for p in self._parameters if p.name not in self._contexts]
 
         self.renamed: dict[str, str | None] = dict.fromkeys(self._bound)
@@ -221,7 +222,7 @@ class SchemaSignature:
             for parameter in signature.parameters.values()
             if parameter.kind in _POSITIONAL and parameter.default is parameter.empty
         ]
-        self._takes_context = len(required) == 2
+        self.takes_context = len(required) == 2
         try:
             signature.bind(*self.bind(Context())[0])
         except TypeError:
@@ -235,7 +236,7 @@ class SchemaSignature:
         return shown
 
     def bind(self, context: Context) -> tuple[list[Any], dict[str, Any]]:
-        if self._takes_context:
+        if self.takes_context:
             return [context, context.arguments], {}
         return [context.arguments], {}
 

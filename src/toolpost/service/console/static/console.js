@@ -169,17 +169,21 @@ function countSelected() {
 document.addEventListener("change", countSelected);
 document.querySelector("[data-selects-all]")?.addEventListener("click", (event) => {
   event.preventDefault(); // a new page could have calls that were not on this one
-  for (const box of all("[name=calls]:enabled")) box.checked = true;
-  countSelected();
+  for (const box of all("[name=calls]:enabled:not(:checked)")) box.click();
 });
 
 // Drafts and scroll positions last as long as the tab.
 
 function keepDrafts() {
   for (const field of all("[data-draft]")) {
-    const key = `draft ${person} ${field.dataset.draft}`;
-    field.value ||= sessionStorage.getItem(key) ?? "";
-    field.addEventListener("input", () => sessionStorage.setItem(key, field.value));
+    const key = `typed ${person} ${field.dataset.draft}`;
+    const [kept, property] = [sessionStorage.getItem(key), field.type === "checkbox" ? "checked" : "value"];
+    if (kept !== null && !field.disabled) field[property] = JSON.parse(kept);
+    field.addEventListener("input", () => sessionStorage.setItem(key, JSON.stringify(field[property])));
+    if (!("once" in field.dataset)) continue; // its form is used again, for other calls
+    addEventListener("submit", (event) => {
+      if (event.target === field.form && !event.defaultPrevented) sessionStorage.removeItem(key);
+    });
   }
 }
 
@@ -244,7 +248,7 @@ addEventListener("pageshow", (event) => event.persisted && location.reload());
 document.addEventListener("visibilitychange", () => poll && !document.hidden && look());
 history.replaceState(null, "", location.href); // so that Back and Reload never send a form again
 arm();
-countSelected();
 keepDrafts();
+countSelected();
 keepScroll();
 if (poll) keepLooking();
