@@ -110,6 +110,14 @@ def decide(state: RunState, now: float) -> Step:
     return Ask()
 
 
+def ending_at_once(state: RunState, now: float) -> list[ev.Event]:
+    """A call from outside is its whole run, which can end in the commit of its result."""
+    match decide(state, now) if state.opened.direct else None:
+        case Record([ev.Ended() as ended]):
+            return [ended]
+    return []
+
+
 def _for_actions(state: RunState, calls: list[CallState], now: float) -> Step | None:
     """Undoing comes first, then an action's open step, and then the action itself."""
     for call in calls:

@@ -34,7 +34,7 @@ async def drive(run_context: RunContext) -> None:
 
 async def _loop(run_context: RunContext, action_runner: ActionRunner) -> None:
     waiter, writer, model_caller = run_context.waiter, run_context.writer, ModelCaller(run_context)
-    while True:
+    while not writer.has_let_go:
         if waiter.was_interrupted:  # by a cancel or a takeover, which only a write can show
             waiter.was_interrupted = False
             writer.record([ev.Paused()])
@@ -42,8 +42,8 @@ async def _loop(run_context: RunContext, action_runner: ActionRunner) -> None:
         step = decide(run_context.state, run_context.now())
         with suppress(WaitEndedError):
             can_go_on = await _perform(run_context, model_caller, action_runner, step)
-            if not can_go_on and await _rest(run_context):
-                return
+            if not can_go_on:
+                await _rest(run_context)
 
 
 async def _perform(

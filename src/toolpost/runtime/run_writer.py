@@ -31,6 +31,7 @@ class RunWriter:
         self._alert = alert
         self._announce = announce
         self._facts: list[tuple[Change, float]] = []  # each with its time
+        self.has_let_go = False
         self._is_stale = False
         self._stored_head = loaded.run.head
         self._buffer = EventBuffer(loaded, epoch)
@@ -73,18 +74,22 @@ class RunWriter:
         """Write what is recorded. False means that the run had moved, and `state` is a new one."""
         if not (self._buffer.unwritten or release or self._is_stale):
             return True
-        if not release:
-            return await self.transact(self._buffer.flush, durable)
+        if release:
+            return await self.transact_and_release(self._buffer.flush, durable)
+        return await self.transact(self._buffer.flush, durable)
 
-        def flush_and_release(transaction: Transaction) -> None:
-            self._buffer.flush(transaction)
+    async def transact_and_release(self, work: Work, durable: bool) -> bool:
+        def work_and_release(transaction: Transaction) -> None:
+            work(transaction)
             leases.release(transaction, self.state.id, self._epoch)
 
         self._store.heartbeat.drop(self.state.id, self._epoch)
-        if await self.transact(flush_and_release, durable):
-            return True
-        self._store.heartbeat.hold(self.state.id, self._epoch, self._alert)
-        return False
+        try:
+            self.has_let_go = await self.transact(work_and_release, durable)
+        finally:
+            if not self.has_let_go:
+                self._store.heartbeat.hold(self.state.id, self._epoch, self._alert)
+        return self.has_let_go
 
     async def transact(self, work: Work, durable: bool) -> bool:
         """As `commit`, for work that flushes the events itself, and may record more."""

@@ -185,3 +185,16 @@ def test_a_crash_of_postgresql_is_no_restore_and_a_copy_is():
         assert versions.deploy().resume(first.run_id).status == "done"
         versions.store = url.replace("/db1", "/copy")
         assert versions.deploy().get(second.run_id).status == "in_doubt"
+
+
+def test_an_undo_that_a_restore_may_have_lost_is_put_to_a_person(versions):
+    undone = []
+    agent = versions.deploy(confirm=False, undo=lambda ctx: undone.append(ctx.idempotency_key))
+    call = agent.call("refund", A1)
+    restore = backed_up(versions.store)
+    agent.undo(call.id, by="li")
+    restore()
+    (asked,) = agent.undo(call.id, by="li").pending
+    assert (asked.undoes, asked.rule, len(undone)) == (call.id, "restored", 1)
+    agent.deny(asked.id, by="li")
+    assert (agent.resume(call.run_id).calls[0].status, len(undone)) == ("done", 1)

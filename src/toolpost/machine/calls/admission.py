@@ -461,7 +461,12 @@ def _expiry(state: RunState, facts: Facts, moment: Moment) -> float:
 def _warnings(state: RunState, call: CallState, claims: Claims) -> dict[str, tuple[ev.Rule, str]]:
     """Why a write may already have been made, or no longer be wanted."""
     warnings: dict[str, tuple[ev.Rule, str]] = {}
-    if not call.has_effect or call.is_undo:
+    if not call.has_effect:
+        return warnings
+    if call.is_undo and call.parent:
+        if (call.parent.started or 0) < claims.restored and not call.was_cleared:
+            words = "The store was restored, copied or failed over after the call that this undoes"
+            warnings["restored"] = ("restored", f"{words}, so it may already have been undone.")
         return warnings
     for peer in claims.similar:
         standing = "was done" if peer.status == "done" else "has no known outcome yet"

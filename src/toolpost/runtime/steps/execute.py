@@ -20,6 +20,7 @@ from toolpost.machine import events as ev
 from toolpost.machine.calls import outcomes
 from toolpost.machine.calls.outcomes import Outcome
 from toolpost.machine.calls.transitions import CallState, run_of
+from toolpost.machine.decide import ending_at_once
 from toolpost.machine.fairness import share_of
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import RunState
@@ -296,8 +297,11 @@ async def _store_patiently(run_context: RunContext, ended_attempt: str | None) -
             leases.end_attempt(transaction, ended_attempt)
 
     while True:
+        writer.record(ending_at_once(writer.state, run_context.now()))
+        is_last = isinstance(next(reversed(writer.unwritten), None), ev.Ended)
+        transact = writer.transact_and_release if is_last else writer.transact
         try:
-            if await writer.transact(store, durable=True):
+            if await transact(store, durable=True):
                 return
         except StoreError:
             if time.monotonic() > give_up:

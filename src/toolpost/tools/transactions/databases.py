@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from toolpost.basics.errors import UsageError
@@ -34,6 +35,7 @@ _USUAL_ISOLATION = {"postgresql": "READ COMMITTED", "mysql": "REPEATABLE READ"}
 _CONFLICT_STATES = ("40001", "40P01", "55P03")
 _MYSQL_CONFLICTS = (1020, 1205, 1213)
 _MYSQL_LOSSES = (2003, 2006, 2013, 4031)
+_statement = lru_cache(maxsize=64)(sqlalchemy.text)
 
 
 class Rows(NamedTuple):
@@ -63,7 +65,7 @@ class Link(ABC):
         """The driver's own connection."""
 
     def run(self, sql: str, **values: Any) -> Rows:
-        return self.execute(sqlalchemy.text(sql), values)
+        return self.execute(_statement(sql), values)
 
     @contextmanager
     def reset_afterwards(self) -> Iterator[None]:
