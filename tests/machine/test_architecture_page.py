@@ -5,7 +5,6 @@ import re
 from typing import get_args
 
 from support.system import ROOT
-from toolpost.journal.database import tables
 from toolpost.machine.calls.transitions import TRANSITIONS, CallStatus
 
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
@@ -27,9 +26,3 @@ def test_the_annotated_journal_is_what_its_program_prints(capsys):
     printed = [line.split(" ", 1) for line in capsys.readouterr().out.splitlines()]
     annotated = re.findall(r"(?m)^\| (\d+) \| `(\w+)` \|", PAGE)
     assert annotated == [(number, json.loads(body)["type"]) for number, body in printed]
-
-
-def test_every_table_is_described():
-    created = re.findall(r"CREATE TABLE (\w+)", "".join(tables.SCRIPTS))
-    created.remove("toolpost_former_keys")  # which lasts only for a migration
-    assert set(re.findall(r"`(toolpost_\w+)`", PAGE)) == {*created, "toolpost_format"}

@@ -1,10 +1,12 @@
 """Which events share a transaction, and what is on disk while a tool runs."""
 
 import asyncio
+from itertools import count
 
 import pytest
 
-from toolpost import Agent, tool
+from support.system import python
+from toolpost import Agent, Context, tool
 from toolpost.runtime.agent import engine_of
 from toolpost.runtime.steps import execute
 from toolpost.testing import ScriptedModel, call
@@ -63,3 +65,39 @@ async def test_a_read_during_which_its_run_is_cancelled_is_still_in_the_audit(st
     agent = Agent(ScriptedModel(call("look"), "Done."), [look], store=store)
     run = await agent.run("Look")
     assert (run.status, [each.attempts async for each in agent.audit()]) == ("cancelled", [1])
+
+
+async def test_a_read_that_defers_can_be_completed_before_it_has_returned(store, patient):
+    @tool(effect="read")
+    async def look(ctx: Context) -> str:
+        """Ask a browser, which answers at once."""
+        await agent.complete(ctx.call_id, result="seen", by="browser")
+        return ctx.defer()
+
+    agent = Agent(None, [look], store=store)
+    assert (await agent.call(look)).result == "seen"
+
+
+KILLED_BY_ITS_READ = """
+import os
+from toolpost import Agent, tool
+from toolpost.journal.runs import leases
+from toolpost.testing import ScriptedModel, call
+
+leases.LEASE_SECONDS = 0.3
+
+async def look():
+    os._exit(0)
+
+agent = Agent(ScriptedModel(call("look"), "Done."), [tool(effect="read")(look)], store="runs.db")
+print(agent.sync.run("Look", key="only").calls[0].status)
+"""
+
+
+@pytest.mark.slow
+def test_a_read_that_kills_its_process_is_given_up():
+    for starts in count(1):
+        assert starts <= 5
+        if status := python("-c", KILLED_BY_ITS_READ).stdout.strip():
+            break
+    assert status == "failed"

@@ -99,3 +99,10 @@ def test_check_tries_each_statement_and_changes_nothing(database, filled, column
     found = [f for f in review(engine_of(Agent(None, tools)).config) if f.kind == "statement"]
     assert [(f.where, "nothing_such" in f.problem) for f in found] == [("b", True)]
     assert column() == ["A", "B", "C"]
+
+
+def test_an_approver_is_shown_bound_values_but_no_credential():
+    text = "UPDATE t SET token = :api_token WHERE who = :who"
+    bind = {"who": "ana", "api_token": lambda ctx: "not-for-approvers"}
+    made = sql.change("sqlite://", text, bind=bind, **NAMED)
+    assert Agent(None, [made]).sync.call(made).bound == {"who": "ana", "api_token": "[masked]"}

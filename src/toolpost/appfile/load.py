@@ -11,6 +11,7 @@ from typing import Any
 from toolpost.appfile.sources import Source, quota_from, sources_in
 from toolpost.appfile.tables import AppFile, QuotaTable
 from toolpost.basics.errors import ToolpostError, UpstreamError, UsageError
+from toolpost.journal.default_location import DEFAULT_PATH
 from toolpost.machine.limits import Limits
 from toolpost.runtime.agent import Agent, engine_of
 from toolpost.runtime.config import validate_tools
@@ -61,7 +62,7 @@ def load(
             model,
             tools,
             limits=limits,
-            store=store or document.path_to(".toolpost/runs.db"),
+            store=store or document.path_to(str(DEFAULT_PATH)),
             budgets=[quotas[name] for name in budgets],
             **{name: value for name, value in settings.items() if value is not None},
         )

@@ -2,6 +2,9 @@
 
 _CHARACTERS_AT_ONCE = 2**20
 
+# The scripts that are written with no spaces between words, for a character class.
+UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
+
 
 def estimate_tokens(text: str) -> int:
     """Roughly: four ASCII characters to a token, and one token for any other character."""

@@ -62,16 +62,17 @@ def pending(tenant: OnlyTenant = None, store: Store = None, as_json: AsJson = Fa
 
 
 def _print_pending(call: dict[str, Any]) -> None:
+    from toolpost.machine.calls.record import previews_in, values_in
+
     heading = f"{call['id']}  {call['status']}  {call['tool']}"
     heading += f"  for {whose(call)}  in {call['run_id']}"
     say(heading, bold=True)
     if call["summary"]:
         say(f"    {printable(call['summary'])}")
-    for name, value in [*call["arguments"].items(), *(call["bound"] or {}).items()]:
+    for name, value in values_in(call):
         say(f"    {printable(name)} = {exact(value)}")
-    for label, name in (("It would change", "preview"), ("Before, it showed", "earlier_preview")):
-        if call[name] is not None:
-            _print_preview(label, call[name])
+    for label, preview in previews_in(call):
+        _print_preview(label, preview)
     details = {"Approver": call["approver"], "Expires": call["expires"], "Note": call["note"]}
     details |= {"May use": ", ".join(call["step_tools"]), "Step of": call["parent"]}
     if call["status"] == "waiting":

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from toolpost.basics.redact import MASK
+from toolpost.basics.text import UNSPACED
 from toolpost.machine import views
 from toolpost.machine.calls.record import arguments_of, result_of
 from toolpost.machine.calls.transitions import CallState
@@ -13,9 +14,8 @@ from toolpost.machine.history.conversation import LoadedRun
 SEARCHED_LENGTH = 2000  # characters of each prompt, and of each call
 
 _LONGEST_WORD = 40
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 # In scripts that are written with no spaces, each character is a word.
-_WORD = re.compile(rf"[{_UNSPACED}]|\d+|[^\W\d_{_UNSPACED}]+")
+_WORD = re.compile(rf"[{UNSPACED}]|\d+|[^\W\d_{UNSPACED}]+")
 _IDLE_ZEROS = re.compile(
     r"(?<=\d)\.0{1,2}(?![\d.]\d|\d)|(?<=\d\.\d)0(?![\d.]\d|\d)"
 )  # 49.00, 49.90

@@ -54,6 +54,7 @@ class RunState:
         self.cancelled: ev.Cancelled | None = None
         self.was_reopened = False  # after it had failed or stopped
         self.is_superseded = False
+        self.was_cut_off = False  # a driver has left it in the middle of a round
         self.awaits_reconcile = False  # a restore put a call in doubt, and no driver has looked
 
         self.messages = list(opened.messages)
@@ -196,6 +197,8 @@ class RunState:
                 self.cancelled = event
 
     def _resume(self, event: ev.Resumed) -> None:
+        has_open_request = bool(self.requests) and self.requests[-1].finished is None
+        self.was_cut_off |= has_open_request or any(call.status == "queued" for call in self.batch)
         self.clock = event.at
         self.limits = event.limits or self.limits
         self.trace = event.trace or self.trace

@@ -10,12 +10,14 @@ from toolpost.machine import events as ev
 from toolpost.machine import resume, views
 from toolpost.machine.access import Access
 from toolpost.machine.calls import commands
+from toolpost.machine.calls.admission import reason_in
 from toolpost.machine.calls.record import STAFF_ONLY, call_record, result_of
 from toolpost.machine.calls.transitions import PENDING, CallState
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import RunState
 
 CallAction = Literal["approve", "deny", "edit", "settle", "complete", "release", "undo", "reopen"]
+Caution = Literal["repeat", "withdrawn", "quota", "preview"]
 RunAction = Literal["resume", "cancel"]
 
 _WITHOUT_STAFF_WORDS: Json = dict.fromkeys(STAFF_ONLY) | {"labels": {}, "approval_reasons": []}
@@ -39,7 +41,7 @@ def call_actions(access: Access, run: RunState, call: CallState, now: float) -> 
     if call.status == "deferred":
         may_complete = commands.may_complete(run, call, access) and not call.awaits_receipt
         return ["complete"] if may_complete else []
-    if call.stands and not (call.is_undo or call.is_being_undone):
+    if call.stands and not (call.is_undo or commands.why_not_released(call)):
         return ["release", *_undoing(run, call)] if commands.may_settle(run, call, access) else []
     if not (call.reopening or run.opened.own_deps or commands.why_not_reopened(run, call, now)):
         return ["reopen"] if commands.may_deny(run, call, access) else []
@@ -58,9 +60,20 @@ def needs_own_decision(call: CallState) -> bool:
     """Whether its decider has a warning to read, so that it is never decided among others."""
     if call.status == "in_doubt":
         return call.is_action or call.is_undo
-    hold = call.hold
-    has_warning = hold and (hold.earlier or hold.warnings or hold.over or call.earlier_preview)
-    return call.status == "waiting" and bool(has_warning)
+    return call.status == "waiting" and bool(cautions(call))
+
+
+def cautions(call: CallState) -> list[Caution]:
+    """What whoever approves a call must know, beyond its values."""
+    if (hold := call.hold) is None:
+        return []
+    found: dict[Caution, object] = {
+        "repeat": hold.earlier or set(hold.warnings) - {"withdrawn"},
+        "withdrawn": "withdrawn" in hold.warnings,
+        "quota": hold.over,
+        "preview": call.earlier_preview,
+    }
+    return [caution for caution, applies in found.items() if applies]
 
 
 def _undoing(run: RunState, call: CallState) -> list[CallAction]:
@@ -104,7 +117,7 @@ def refusal_for_customer(loaded: LoadedRun, call: CallState) -> str | None:
     is_refused_in_words = call.status == "refused" and call.rule == "check"
     is_declined = call.status == "failed" and not (call.settlement or call.is_action)
     if is_refused_in_words or is_declined:
-        return (result_of(loaded, call) or "").removeprefix("Not run: ") or None
+        return reason_in(result_of(loaded, call) or "") or None
     return None
 
 

@@ -14,6 +14,7 @@ from toolpost.basics.json_text import to_text
 from toolpost.basics.redact import printable
 from toolpost.machine import visibility
 from toolpost.machine.access import Access, Principal
+from toolpost.machine.calls.record import previews_in, values_in
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.runtime.engine import Engine
 
@@ -67,10 +68,10 @@ def question_for(context: Any, loaded: LoadedRun, principal: Principal) -> Quest
         if "approve" in visibility.call_actions(access, run, call, run.updated):
             record = visibility.call_for(access, loaded, call)
             lines = [f"Approve {call.tool}?", record["summary"], record["note"]]
-            values = record["arguments"] | (record["bound"] or {})
-            lines += [f"{name} = {to_text(value)}" for name, value in values.items()]
-            if record["preview"] is not None:
-                lines.append(f"It would change: {to_text(record['preview'])}")
+            lines += [f"{name} = {to_text(value)}" for name, value in values_in(record)]
+            lines += [f"{label}: {to_text(preview)}" for label, preview in previews_in(record)]
+            if record["step_tools"]:
+                lines.append(f"May use: {', '.join(record['step_tools'])}")
             message = "\n".join(map(printable, filter(None, lines)))
             return Question(access, call.id, call.version, message)
     return None

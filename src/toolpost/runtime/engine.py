@@ -109,6 +109,7 @@ class Engine(StoreClient):
         await self.config.check_priced(new.opened.limits)
         create = partial(self._create, new, False, most_unfinished)
         loaded = await self.database.write(create)
+        self._has_registered = True
         self.changed()
         return loaded
 
@@ -180,7 +181,6 @@ class Engine(StoreClient):
     ) -> LoadedRun:
         if not self._has_registered:
             tool_history.register(transaction, self.config.name, self.config.roster)
-            self._has_registered = True
         opened = structs.replace(new.opened, deployed=loaded_at(self.config, self.database))
         return create_run(transaction, replace(new, opened=opened), held, most_unfinished)
 
@@ -194,6 +194,7 @@ class Engine(StoreClient):
                 new = replace(new, opened=structs.replace(new.opened, trace=span.id()))
             create = partial(self._create, new, True, most_unfinished)
             loaded = await self.database.write(create, durable=False)
+            self._has_registered = True
             if loaded.run.id == new.id:
                 run_context = self._advance(caller, loaded, FIRST_EPOCH)
                 return await self._drive(run_context, span)

@@ -78,9 +78,9 @@ async def _operator(who: Who) -> Principal:
 Operator = Annotated[Principal, Depends(_operator)]
 
 
-async def _auditor(access: CallerAccess) -> None:
+async def require_auditor(access: CallerAccess) -> None:
     if not access.may_audit:
-        raise HTTPException(403, "This route is for auditors and operators.")
+        raise HTTPException(403, "This is for auditors and operators.")
 
 
-Auditor = Annotated[None, Depends(_auditor)]
+Auditor = Annotated[None, Depends(require_auditor)]

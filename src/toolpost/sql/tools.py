@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, Unpack
 
-from toolpost.basics.credentials import long_enough
+from toolpost.basics.credentials import is_secret_name, long_enough
 from toolpost.basics.errors import ToolError, UsageError
 from toolpost.basics.json_text import Json, dumps, loads
+from toolpost.basics.redact import MASK
 from toolpost.sql.read_only import read_only
 from toolpost.sql.statement import Statement, TypedSignature, schema_of
 from toolpost.system.extras import needs
@@ -133,7 +134,7 @@ class _Declaration:
         for name, given in self.bound.items():
             answers = [await call_hook(given, ctx) if callable(given) else given for _ in range(2)]
             first, second = (loads(dumps(_checked(name, answer))) for answer in answers)
-            shown[name] = shown_if_steady(ctx, first, second)
+            shown[name] = MASK if is_secret_name(name) else shown_if_steady(ctx, first, second)
         return shown
 
     async def _try_out(self) -> str | None:

@@ -6,11 +6,14 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from toolpost.basics.errors import ToolpostError, UsageError
+
+_SHUTDOWN_SECONDS = 30  # after a worker's requests have drained, for what it must still store
 
 
 def is_loopback(host: str) -> bool:
@@ -57,31 +60,36 @@ def serve(
     if workers == 1:
         uvicorn.Server(config).run([listener])
     else:
-        _in_workers(lambda: uvicorn.Server(config).run([listener]), workers)
+        _in_workers(uvicorn.Server(config).run, listener, workers, drain_seconds)
 
 
-def _in_workers(run: Callable[[], None], count: int) -> None:
+def _in_workers(
+    run: Callable[[list[socket.socket]], None], listener: socket.socket, count: int, drain: int
+) -> None:
     """Uvicorn's own workers are spawned, and so could share no memory.
 
-    They stop together, so that one which dies holding a shared lock cannot hang the others.
+    They stop together, since one may have died holding a lock that they share.
     """
     import multiprocessing.connection
 
-    def work() -> None:
-        def stop_with_parent() -> None:
-            if parent := multiprocessing.parent_process():
-                parent.join()
-                os.kill(os.getpid(), signal.SIGTERM)
+    parent = os.getpid()
 
+    def stop_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    def work() -> None:
         threading.Thread(target=stop_with_parent, daemon=True).start()
         with suppress(KeyboardInterrupt):
-            run()
+            run([listener])
 
     if "fork" not in multiprocessing.get_all_start_methods():
         raise UsageError("--workers needs a system that can fork. Run several gateways instead.")
     workers = [multiprocessing.get_context("fork").Process(target=work) for _ in range(count)]
     for worker in workers:
         worker.start()
+    listener.close()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
@@ -90,5 +98,7 @@ def _in_workers(run: Callable[[], None], count: int) -> None:
     finally:
         for worker in workers:
             worker.terminate()
+        give_up = time.monotonic() + drain + _SHUTDOWN_SECONDS
         for worker in workers:
-            worker.join()
+            worker.join(max(0, give_up - time.monotonic()))
+            worker.kill()

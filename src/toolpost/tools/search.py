@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from toolpost.basics.messages import ToolSpec
+from toolpost.basics.text import UNSPACED
 
 MOST_FOUND = 5
 
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"[{_UNSPACED}]+|\d+|[^\W\d_{_UNSPACED}]+")
+_WORD = re.compile(rf"[{UNSPACED}]+|\d+|[^\W\d_{UNSPACED}]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _LONGEST_QUERY = 2000
 # BM25 counts a row's whole length against it, which sinks a tool of many parameters. So half of a
@@ -33,7 +33,7 @@ def words_of(text: str) -> list[str]:
     """Names are split into words. In scripts with no spaces, characters and their pairs count."""
     words = []
     for word in _WORD.findall(_HUMP.sub(" ", unicodedata.normalize("NFKC", text)).casefold()):
-        if re.match(f"[{_UNSPACED}]", word):
+        if re.match(f"[{UNSPACED}]", word):
             words += [*word, *(word[i : i + 2] for i in range(len(word) - 1))]
         elif word not in _STOP_WORDS:
             words.append(word)

@@ -241,11 +241,12 @@ class Postgres(Database):
             try:
                 connection, was_idle = self._take(seconds)
                 transaction = _Transaction(connection, self)
-                if not in_transaction:
-                    return work(transaction)
-                self._begin(connection, transaction)
+                if in_transaction:
+                    self._begin(connection, transaction)
                 result = work(transaction)
                 transaction.send_changes()
+                if not in_transaction:
+                    return result
                 is_committing = True
                 transaction.execute("COMMIT")
                 return result

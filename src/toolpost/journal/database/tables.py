@@ -22,6 +22,7 @@ _FORMAT_1 = """
     CREATE UNIQUE INDEX toolpost_runs_key ON toolpost_runs (principal, start_key)
         WHERE start_key IS NOT NULL;
 
+    -- The journal itself. The rows of calls, requests and keys follow from it.
     CREATE TABLE toolpost_events (
         run_id {ID} NOT NULL, seq INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run_id, seq)
     ) {CLUSTERED};
@@ -62,6 +63,7 @@ _FORMAT_2 = """
     CREATE INDEX toolpost_runs_message ON toolpost_runs (conversation, message_id)
         WHERE message_id IS NOT NULL;
 
+    -- Each distinct list of tools, under the digest by which a run names it.
     CREATE TABLE toolpost_toolsets (digest {ID} PRIMARY KEY, body TEXT NOT NULL);
 
     -- Callers' names for their conversations.
@@ -159,6 +161,7 @@ _FORMAT_2 = """
         ON toolpost_calls (status, at, id, agent, tenant, principal, approver, tool)
         WHERE status IN ('waiting', 'deferred', 'in_doubt');
 
+    -- Sessions of the console that were ended.
     CREATE TABLE toolpost_signouts (session {ID} PRIMARY KEY, until {TIME} NOT NULL);
 
     -- One row, which is written to find out whether writing works.
@@ -213,6 +216,7 @@ _FORMAT_3 = """
     -- The console's index now has amounts without their last zeros.
     UPDATE toolpost_runs SET is_stale = 1;
 
+    -- Each set of writes that an agent has had at one time.
     CREATE TABLE toolpost_rosters (
         agent TEXT NOT NULL, digest {ID} NOT NULL, tools TEXT NOT NULL, PRIMARY KEY (agent, digest)
     );
@@ -232,6 +236,7 @@ _FORMAT_3 = """
     );
     CREATE INDEX toolpost_switches_off ON toolpost_switches (off_at) WHERE on_at IS NULL;
 
+    -- A run's labels, as digests.
     CREATE TABLE toolpost_labels (
         label {ID} NOT NULL, run_id {ID} NOT NULL, PRIMARY KEY (label, run_id)
     ) {CLUSTERED};

@@ -140,8 +140,13 @@ def needs_claims(call: CallState, facts: Facts) -> bool:
     return not call.attempts and bool(call.has_effect or facts.draws or facts.action)
 
 
-def may_start_unwritten(call: CallState, facts: Facts) -> bool:
-    """Whether it is a free read, which holds nothing and can simply run again after a crash."""
+def may_start_unwritten(state: RunState, call: CallState, facts: Facts) -> bool:
+    """Whether it is a free read, which holds nothing and can simply run again after a crash.
+
+    After one, every attempt is stored first and so counted, in case a read is what kills it.
+    """
+    if state.was_cut_off:
+        return False
     is_first_look = call.status == "queued" and not call.has_effect and call.parent is None
     is_free = call.offer is not None and not call.offer.cost
     return is_first_look and is_free and not (facts.confirm or needs_claims(call, facts))
@@ -292,6 +297,11 @@ def _by_hooks(state: RunState, call: CallState, facts: Facts) -> ev.Refused | No
     if not facts.allowed:
         return ev.Refused(call.id, _NOT_PERMITTED, "check", f"Its {facts.refused_by} gave False.")
     return None
+
+
+def reason_in(refusal: str) -> str:
+    """A refusal's own words, without their beginning for the model."""
+    return refusal.removeprefix("Not run: ")
 
 
 # repeat?

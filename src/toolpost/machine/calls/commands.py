@@ -331,17 +331,19 @@ def release(state: RunState, call: CallState, access: Access, reason: str) -> li
         if call.release.by == by:
             return []
         raise ConflictError(f"{call.id} was already released by {call.release.by}.")
-    if call.status != "done" and not call.keeps_key:
-        raise ConflictError(
-            f"{call.id} is {call.status}. Only a call that is done, or that was settled as not "
-            "having happened, can be released."
-        )
-    if any(each.is_being_undone for each in (call, *call.steps)):
-        raise ConflictError(f"{call.id} is being undone.")
-    if call.repeat_of:
-        raise ConflictError(f"{call.id} was a repeat, and did not run. Release {call.repeat_of}.")
+    if why := why_not_released(call):
+        raise ConflictError(f"{call.id} {why}.")
     standing = [step for step in call.steps if step.stands]
     return [ev.Released(each.id, by, reason) for each in (*standing, call)]
+
+
+def why_not_released(call: CallState) -> str | None:
+    if call.status != "done" and not call.keeps_key:
+        only = "Only a call that is done, or that was settled as not having happened,"
+        return f"is {call.status}. {only} can be released"
+    if any(each.is_being_undone for each in (call, *call.steps)):
+        return "is being undone"
+    return f"was a repeat, and did not run. Release {call.repeat_of}" if call.repeat_of else None
 
 
 def undo(state: RunState, call: CallState, access: Access, reason: str) -> list[ev.Event]:

@@ -138,6 +138,20 @@ def call_of(loaded: LoadedRun, call: CallState, exact: bool = False) -> Call:
     return Call(**members | times)
 
 
+def values_in(record: Json) -> list[tuple[str, Any]]:
+    """All that its tool is given. An argument and a bound value can have one name."""
+    return [*record["arguments"].items(), *(record["bound"] or {}).items()]
+
+
+def previews_in(record: Json) -> list[tuple[str, Any]]:
+    """Each with the words that introduce it."""
+    labelled = {
+        "It would change": record["preview"],
+        "Before, it showed": record["earlier_preview"],
+    }
+    return [(label, preview) for label, preview in labelled.items() if preview is not None]
+
+
 def call_from(record: Json) -> Call:
     times: Json = {name: record[name] and datetime.fromisoformat(record[name]) for name in _TIMES}
     members: Json = record | times | {"cost": Decimal(record["cost"])}

@@ -76,13 +76,13 @@ async def store_verdicts(
 async def start_unwritten(run_context: RunContext, checks: Sequence[CallCheck]) -> bool:
     """Judge free reads, and leave their verdicts to the next commit. False if they must be stored.
 
-    Whoever watches is told of a call when it is stored, which must come before its progress.
+    A tool that takes its context can charge, defer or report progress, so its call is stored first.
     """
     writer = run_context.writer
     for each in checks:
-        if each.is_refused or not may_start_unwritten(each.call, each.facts):
+        if each.is_refused or each.tool.takes_context:
             return False
-        if run_context.watchers and each.tool.takes_context:
+        if not may_start_unwritten(writer.state, each.call, each.facts):
             return False
     if not await writer.is_undisturbed():
         return False

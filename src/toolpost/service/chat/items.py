@@ -23,6 +23,12 @@ _WAITING_TEXTS = {
     "waiting": "This is waiting for approval. You can keep talking in the meantime.",
     "deferred": "This is under way, and its outcome will come later.",
 }
+_CAUTIONS = {
+    "repeat": "The same may already have been done.",
+    "withdrawn": "This was asked for earlier in the conversation.",
+    "quota": "It goes over a limit.",
+    "preview": "What it would change is no longer what was approved.",
+}
 _NOT_DONE = {
     "denied": "This was denied.",
     "expired": "This was not done, since nobody decided in time.",
@@ -211,7 +217,7 @@ class ItemBuilder:
 
     def _question(self, loaded: LoadedRun, call: CallState) -> Question:
         record = visibility.call_for(self._access, loaded, call, to_decide=False)
-        sentences = [record["summary"], *_cautions(call)]
+        sentences = [record["summary"], *map(_CAUTIONS.get, visibility.cautions(call))]
         if record["preview"] is not None:
             sentences.append(f"It would change: {to_text(self._secrets.deep(record['preview']))}")
         return Question(
@@ -230,19 +236,6 @@ def _outcome(loaded: LoadedRun, call: CallState) -> str:
     if call.rule == "quota" and call.status == "refused":
         why = "It would go over a limit."
     return " ".join(filter(None, [_NOT_DONE.get(call.status, "This was not done."), why]))
-
-
-def _cautions(call: CallState) -> Iterator[str]:
-    """What a call's note says to staff, without the ids."""
-    warnings = call.hold.warnings if call.hold else ()
-    if call.repeat_of or "restored" in warnings:
-        yield "The same may already have been done."
-    if "withdrawn" in warnings:
-        yield "This was asked for earlier in the conversation."
-    if call.hold and call.hold.over:
-        yield "It goes over a limit."
-    if call.earlier_preview:
-        yield "What it would change is no longer what was approved."
 
 
 def shown_arguments(loaded: LoadedRun, call: CallState, secrets: Masker) -> Json:

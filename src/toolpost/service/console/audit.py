@@ -3,25 +3,23 @@
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Response
+from fastapi import APIRouter, Depends, Response
 
 from toolpost.journal.reports import audit
 from toolpost.service.api.audit import AuditQuery, download
 from toolpost.service.console.list_params import PAGE_SIZE
-from toolpost.service.console.page_request import ReadingPage
+from toolpost.service.console.page_request import AuditorsPage
 
 router = APIRouter(prefix="/console/audit")
 
 
 @router.get("")
 async def read_audit(
-    viewer: ReadingPage,
+    viewer: AuditorsPage,
     query: Annotated[AuditQuery, Depends()],
     csv: bool = False,
     after: str | None = None,
 ) -> Response:
-    if not viewer.access.may_audit:
-        raise HTTPException(403, "This page is for auditors and operators.")
     if query.month:
         query = replace(query, timezone=query.timezone or str(viewer.browser.zone))
     if csv:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Form, Request, Response
 from toolpost.basics.errors import ConflictError, UsageError
 from toolpost.journal.runs.read import find_call
 from toolpost.machine import views
+from toolpost.machine.calls.admission import reason_in
 from toolpost.machine.calls.commands import BadEditError
 from toolpost.service.console import view_models
 from toolpost.service.console.edit_fields import fields_of
@@ -65,7 +66,7 @@ async def submit(
     except ConflictError:
         return await _too_late(viewer, params, call_id, version)
     except BadEditError as error:
-        detail = views.text_of(loaded, error.result.removeprefix("Not run: "))
+        detail = views.text_of(loaded, reason_in(error.result))
         return await show("edit.html", {"kind": error.rule or "", "detail": detail or ""})
     except UsageError as error:
         detail = views.text_of(loaded, str(error))

@@ -15,7 +15,7 @@ from toolpost.runtime.engine import Engine
 from toolpost.service.auth import refuse_cross_site
 from toolpost.service.console import formats, translations
 from toolpost.service.console.sessions import SESSION_COOKIE, name_of
-from toolpost.service.dependencies import TheEngine
+from toolpost.service.dependencies import TheEngine, require_auditor
 
 _CSRF_COOKIE = "toolpost_csrf"
 _RECEIPT_COOKIE = "toolpost_receipt"
@@ -117,6 +117,14 @@ async def _viewer(request: Request, browser: TheBrowser, engine: TheEngine) -> P
 
 
 ReadingPage = Annotated[PageRequest, Depends(_viewer)]
+
+
+async def _auditing(viewer: ReadingPage) -> PageRequest:
+    await require_auditor(viewer.access)
+    return viewer
+
+
+AuditorsPage = Annotated[PageRequest, Depends(_auditing)]
 
 
 async def check_form(request: Request, csrf: Annotated[str, Form()] = "") -> None:

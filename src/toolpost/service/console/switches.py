@@ -2,16 +2,16 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Form, HTTPException, Response
+from fastapi import APIRouter, Form, Response
 
 from toolpost.basics.errors import ConflictError, UsageError
-from toolpost.service.console.page_request import PageRequest, PostingForm, ReadingPage
+from toolpost.service.console.page_request import AuditorsPage, PageRequest, PostingForm
 
 router = APIRouter(prefix="/console/switches")
 
 
 @router.get("")
-async def switches(viewer: ReadingPage) -> Response:
+async def switches(viewer: AuditorsPage) -> Response:
     return _page(viewer)
 
 
@@ -35,8 +35,6 @@ async def flip(
 
 
 def _page(viewer: PageRequest, status: int = 200, problem: str = "") -> Response:
-    if not viewer.access.may_audit:
-        raise HTTPException(403, "This page is for auditors and operators.")
     return viewer.browser.page(
         "switches.html",
         status,
