@@ -108,7 +108,8 @@ class Oracle:
 
     def _imported_writes_were_asked_about(self):
         for run_id, ref, told_at in self._world.imports:
-            if self._was_removed(run_id):
+            is_lost = run_id not in self._runs  # to a power cut, before it had changed anything
+            if is_lost or self._was_removed(run_id):
                 continue
             for effect in self._ledger.values():
                 is_later = (self._calls[effect.call_id].started or 0) > told_at
