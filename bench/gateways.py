@@ -27,9 +27,10 @@ UPSTREAMS = {"messages": "Translated for Messages", "chat": "To a Chat upstream"
 
 TOOLPOST = """
 upstreams.only = {{ base_url = "{url}", protocol = "{protocol}", api_key = "upstream-key" }}
-models."{model}" = {{ upstream = "only", model = "m", price = {{ input = 1, output = 2 }} }}
+models."{model}" = {{ upstream = "only", model = "m"{price} }}
 keys.bench.key = "{key}"
 """
+PRICE = ", price = { input = 1, output = 2 }"
 TENSORZERO = """
 [gateway]
 disable_pseudonymous_usage_analytics = true
@@ -98,8 +99,9 @@ def floor(url, protocol, config):
     return listening(url, programs() / "python", "-P", HERE / "floor_proxy.py", url, protocol)
 
 
-def toolpost(url, protocol, config, module="toolpost", more=""):
-    config.write_text(TOOLPOST.format(url=url, protocol=protocol, model=MODEL, key=KEY) + more)
+def toolpost(url, protocol, config, module="toolpost", price="", more=""):
+    text = TOOLPOST.format(url=url, protocol=protocol, model=MODEL, key=KEY, price=price)
+    config.write_text(text + more)
     command = [programs() / "python", "-m", module, "gateway", "--config", config, "--port"]
     return listening(url, *command)
 
@@ -241,8 +243,8 @@ def run(url):
                 asyncio.run(waves(servers["toolpost"]))
     with tempfile.TemporaryDirectory(dir=HERE.parent, prefix=".venv-bench-") as folder:
         more = f'store = "{folder}/usage.db"\nkeys.bench.budget = {{ limit = 99, window = "1d" }}'
-        plain = toolpost(url, "messages", Path(folder, "plain.toml"))
-        keeping = toolpost(url, "messages", Path(folder, "keeping.toml"), more=more)
+        plain = toolpost(url, "messages", Path(folder, "plain.toml"), price=PRICE)
+        keeping = toolpost(url, "messages", Path(folder, "keeping.toml"), price=PRICE, more=more)
         with plain.process, keeping.process:
             asyncio.run(accounts(plain, keeping))
         server = toolpost(url, "messages", Path(folder, "sampled.toml"), "bench.sampled_gateway")

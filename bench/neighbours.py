@@ -11,8 +11,9 @@ import httpx2
 
 from bench.common import HERE, print_table, target
 from support.mcp_peer import Peer
-from support.system import TOOLPOST, Postgres, Process, free_port
+from support.system import TOOLPOST, Postgres, Process, eventually, free_port
 from toolpost import Agent, tool
+from toolpost.runtime.agent import engine_of
 
 NOISE = {
     "A tenant at all its limits": "slow",
@@ -23,7 +24,7 @@ NOISE = {
 }
 PEOPLE = {"quiet": "quiet", "n0": "noisy", "n1": "noisy", "n2": "noisy"}
 TURNS = 30
-OLD_RUNS = 2000
+OLD_RUNS = 3000
 
 
 def start(http, person, prompt):
@@ -46,6 +47,12 @@ def fill(store):
     agent = Agent(None, [tool(effect="read", name="look")(lambda: 1)], store=store)
     for _ in range(OLD_RUNS):
         agent.sync.call("look")
+    return agent
+
+
+def count_runs(agent):
+    sql = "SELECT count(*) AS runs FROM toolpost_runs"
+    return engine_of(agent).database.read_now(lambda t: t.column("runs", sql))[0]
 
 
 def serve(stack, store, folder, has_dead_webhook):
@@ -71,19 +78,21 @@ def measure(postgres, name):
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         store = postgres.database() if postgres else f"{folder}/runs.db"
-        if NOISE[name] is None:
-            fill(store)
+        old = fill(store) if NOISE[name] is None else None
         http = serve(stack, store, folder, name == "A dead webhook")
         turn_seconds(http)
         alone = turn_seconds(http)
-        if NOISE[name] is None:
+        if old:
+            before = count_runs(old)
             stack.enter_context(Process(*TOOLPOST, "purge", "--older-than", "1s", "--store", store))
-            time.sleep(0.7)
+            eventually(lambda: count_runs(old) < before)
         else:
             for number in range(300):
                 start(http, f"n{number % 3}", NOISE[name])
             time.sleep(2)
-        return [alone * 1000, turn_seconds(http) / alone]
+        beside = turn_seconds(http)
+        assert not old or count_runs(old) > 3 * TURNS, "the purge ended before the turns did"
+        return [alone * 1000, beside / alone]
 
 
 def run(url):
