@@ -17,6 +17,8 @@ from support.system import ROOT, python
 from support.wire import calls
 from toolpost import Agent
 from toolpost.cli import app
+from toolpost.diagnose.check import review
+from toolpost.runtime.agent import engine_of
 from toolpost.service import create_app
 from toolpost.tools.policy import ToolOptions
 
@@ -163,3 +165,10 @@ def test_every_option_of_an_agent_and_a_tool_is_in_its_docstring():
     assert [
         name for name in ToolOptions.__annotations__ if f"{name} (" not in toolpost.tool.__doc__
     ] == []
+
+
+def test_the_readmes_refund_cannot_be_approved_by_whoever_asks_for_it():
+    example = blocks(ROOT / "README.md", "python")[0]
+    Path("example.py").write_text(example.partition("\nagent = ")[0], encoding="utf-8")
+    agent = Agent(None, [runpy.run_path("example.py")["refund_order"]])
+    assert "self-approval" not in {finding.kind for finding in review(engine_of(agent).config)}

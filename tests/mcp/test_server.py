@@ -3,13 +3,16 @@ import json
 import os
 import subprocess
 import sys
+from decimal import Decimal
 
 import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from apps.bank import effects, make_agent
-from support.system import APPS, TOOLPOST, Process, toolpost
+from support.system import APPS, TOOLPOST, Process, serving, toolpost
+from toolpost import Agent, Principal, tool
+from toolpost.service import create_app
 
 
 def serving_bank(provider, wait):
@@ -111,3 +114,25 @@ def test_a_number_reaches_its_tool_with_every_digit(tmp_path):
             print(message, file=server.stdin, flush=True)
             answer = server.stdout.readline()
     assert "12345678901234567.89" in answer
+
+
+def test_a_number_keeps_every_digit_over_http():
+    @tool(effect="read")
+    def echo(n: Decimal):
+        """Echo."""
+        return str(n)
+
+    app = create_app(Agent(None, [echo]), authenticate=lambda request: Principal("ana"))
+    client = {"name": "raw", "version": "1"}
+    greeting = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+    call = '{"name": "echo", "arguments": {"n": 12345678901234567.89}}'
+    headers = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+    with serving(app) as url:
+        for id, method, params in (
+            (1, "initialize", json.dumps(greeting)),
+            (2, "tools/call", call),
+        ):
+            message = f'{{"jsonrpc": "2.0", "id": {id}, "method": "{method}", "params": {params}}}'
+            answer = httpx2.post(f"{url}/mcp", content=message, headers=headers, timeout=60)
+            headers["mcp-session-id"] = answer.headers["mcp-session-id"]
+    assert "12345678901234567.89" in answer.text

@@ -223,3 +223,17 @@ def test_a_denied_read_stays_denied(shop, provider):
     run = agent.sync.deny(shop.waiting(agent).pending[0].id, by="boss")
     provider.script(calls(REFUND), "Done.")
     assert statuses(agent.sync.resume(run.id)) == ["denied", "denied"]
+
+
+def test_a_denial_or_a_settlement_is_pinned_to_the_version_that_was_shown(shop):
+    agent = shop.agent(fail)
+    run = shop.waiting(agent)
+    (call,) = run.pending
+    with pytest.raises(ConflictError, match="changed since it was shown"):
+        agent.sync.deny(call.id, by="boss", version=call.version + 1)
+    agent.sync.approve(call.id, by="boss", version=call.version)
+    (doubt,) = agent.sync.resume(run.id).pending
+    with pytest.raises(ConflictError, match="changed since it was shown"):
+        agent.sync.settle(call.id, happened=True, by="boss", version=doubt.version + 1)
+    agent.sync.settle(call.id, happened=True, by="boss", version=doubt.version)
+    assert statuses(agent.sync.resume(run.id)) == ["done"]

@@ -410,3 +410,10 @@ def test_an_approval_still_counts_when_less_is_asked():
 def test_an_approval_of_one_repeat_does_not_cover_a_later_one():
     later = peers(Peer(OTHER, "done", order=1), Peer("later", "done", order=2))
     assert judge(approved(earlier=OTHER), later)[0].earlier == "later"
+
+
+def test_a_write_of_a_turn_that_was_edited_away_goes_to_a_person():
+    state, call = with_call("queued", "mail")
+    apply(state, ev.Superseded())
+    judge((state, call))
+    assert (call.status, call.rule) == ("waiting", "withdrawn")

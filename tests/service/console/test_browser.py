@@ -7,8 +7,12 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import PHONE, button
-from support.system import eventually, npm_packages
-from toolpost import Limits
+from support.console import Desk, app_of
+from support.deploys import Versions
+from support.provider import error
+from support.system import eventually, npm_packages, serving
+from support.wire import calls
+from toolpost import Agent, Limits
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>茶\u202e'
 NESTED = {"to": {"city": "杭州", "lines": [{"sku": "X" * 90, "gift": {"wrap": {"in": [True]}}}]}}
@@ -311,6 +315,53 @@ def test_the_review_of_an_edit_states_the_rule_for_the_new_values(
     expect(page.locator(".standing")).to_contain_text(words)
     button(page, "Approve change").click()
     eventually(lambda: (now := desk.run_of(call).calls[0]).edited_by and now.status == status)
+
+
+@pytest.mark.slow
+@on_sqlite
+def test_an_edit_is_reviewed_again_if_its_click_would_do_more_than_the_review_said(desk, visit):
+    call = desk.refund("A1", 200)
+    page = visit("fin", f"/calls/{call}/edit")
+    page.get_by_label("amount").fill("900")
+    button(page, "Review").click()
+    expect(page.locator(".standing")).to_contain_text("then need 1 more")
+    # One approval is now enough, as it would be if the rule had changed since the review.
+    page.locator("[name='argument.amount']").evaluate("field => field.value = '300'")
+    with page.expect_navigation():
+        button(page, "Approve change").click()
+    assert desk.run_of(call).calls[0].status == "waiting"
+    expect(page.locator(".standing")).to_contain_text("last approval")
+
+
+@pytest.mark.slow
+@on_sqlite
+def test_the_field_of_a_denial_says_that_the_customer_may_read_it(desk, visit):
+    page = visit("sam", f"/calls/{desk.refund('A1')}")
+    hint = page.get_by_label("Reason for denying").get_attribute("placeholder")
+    assert "the customer may read it" in hint
+
+
+@pytest.mark.slow
+def test_resuming_a_failed_turn_asks_about_a_write_that_may_have_been_withdrawn(
+    browser, provider, tmp_path
+):
+    refunds = Versions(str(tmp_path / "runs.db"))
+    provider.script(error(400), "Fine.", calls(("refund", {"order": "A1"})), "Done.")
+    agent = Agent(provider.model(), [refunds.tool(confirm=False)], store=refunds.store)
+    with serving(app_of(agent, tmp_path)) as url, closing(browser.new_context()) as context:
+        desk = Desk(url, agent, tmp_path, "shop0")
+        failed = desk.say("Refund A1", conversation="c")
+        desk.say("Never mind", conversation="c")
+        with closing(desk.client("ops")) as client:
+            cookie = {"name": "toolpost_session", "value": client.cookies["toolpost_session"]}
+        context.add_cookies([cookie | {"domain": "127.0.0.1", "path": "/console"}])
+        page = context.new_page()
+        page.goto(f"{url}/console/runs/{failed.id}")
+        button(page, "Resume").click()
+        eventually(lambda: agent.sync.get(failed.id).status in ("waiting", "done"))
+        assert refunds.paid == []
+        page.goto(f"{url}/console/calls/{agent.sync.get(failed.id).pending[0].id}")
+        assert "Check that it is still wanted." in page.locator("article").inner_text()
 
 
 @pytest.mark.slow
