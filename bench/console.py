@@ -58,7 +58,7 @@ PAGES = [
     ("customer", "/runs?q=refund"),
     ("operator", "/costs"),
     ("customer", "/costs"),
-    ("customer", "/chat"),
+    ("customer", "/chat/new"),
 ]
 
 # What differs in a copy of a run. Every other column is as in the original.
