@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from toolpost import Agent
-from toolpost.journal.database.postgres import ADVANCE, queue_of
+from toolpost.journal.database.postgres_transaction import ADVANCE, queue_of
 from toolpost.machine import events as ev
 from toolpost.service import create_app
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from toolpost.basics.errors import StoreError, UsageError
 from toolpost.journal.database.base import Database
-from toolpost.journal.database.postgres import ADVANCE, Postgres, is_pooled, queue_of
+from toolpost.journal.database.postgres import Postgres, is_pooled
+from toolpost.journal.database.postgres_transaction import ADVANCE, queue_of
 from toolpost.journal.runs import leases
 from toolpost.runtime.engine import Engine
 from toolpost.runtime.live_deltas import Broadcast, Relay

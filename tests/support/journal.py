@@ -44,7 +44,7 @@ class Journal:
         return self.database.write_now(lambda t: function(t, *arguments), durable=False)
 
     def execute(self, sql, *values):
-        return self(lambda transaction: transaction.execute(sql, values))
+        return self(lambda transaction: transaction.count_changed(sql, values))
 
     def column(self, name, table):
         return self(lambda transaction: transaction.column(name, f"SELECT {name} FROM {table}"))

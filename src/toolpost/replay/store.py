@@ -160,7 +160,7 @@ class _ReadOnly(Transaction):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise StoreError("A replay does not write to its store.")
 
-    execute = serialise = enqueue = _refuse
+    execute = count_changed = serialise = enqueue = _refuse
 
     @contextmanager
     def _as_store_errors(self) -> Iterator[None]:

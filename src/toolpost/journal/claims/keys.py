@@ -109,7 +109,7 @@ def hand_on(transaction: Transaction, state: RunState, call: CallState) -> None:
 def take_back(transaction: Transaction, call_id: str) -> bool:
     """Remove what that call handed on. False if there was nothing."""
     sql = "DELETE FROM toolpost_idempotency_keys WHERE run_id = ? AND call_id = ?"
-    return transaction.execute(sql, (run_of(call_id), call_id)) > 0
+    return transaction.count_changed(sql, (run_of(call_id), call_id)) > 0
 
 
 def forget_keyless(transaction: Transaction, run_ids: Sequence[str]) -> None:

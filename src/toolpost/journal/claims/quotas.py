@@ -204,7 +204,7 @@ def _take(
         INSERT INTO toolpost_usage (total, at, source, amount) VALUES (?, ?, ?, ?)
         ON CONFLICT DO NOTHING
     """
-    is_new = transaction.execute(sql, (total["id"], at, source, str(amount)))
+    is_new = transaction.count_changed(sql, (total["id"], at, source, str(amount)))
     if is_new and at > total["since"]:
         _save(transaction, total["id"], EXACT.add(Decimal(total["used"]), amount), total["since"])
 
@@ -215,7 +215,7 @@ def _give_back(
     sql = "UPDATE toolpost_totals SET used = used WHERE id = ? RETURNING id, used, since"
     (total,) = transaction.rows(sql, (total_id(state, "quota", draw),))
     sql = "DELETE FROM toolpost_usage WHERE total = ? AND at = ? AND source = ?"
-    was_there = transaction.execute(sql, (total["id"], at, source))
+    was_there = transaction.count_changed(sql, (total["id"], at, source))
     if was_there and at > total["since"]:
         used = EXACT.subtract(Decimal(total["used"]), draw.amount)
         _save(transaction, total["id"], used, total["since"])

@@ -34,7 +34,7 @@ def switch_on(transaction: Transaction, switch: Switch) -> int:
     if switch.agent:
         where.add("(agent IS NULL OR agent = ?)", switch.agent)
     sql = f"UPDATE toolpost_switches SET on_by = ?, on_at = ? WHERE {where}"
-    return transaction.execute(sql, [switch.by, transaction.now(), *where.values])
+    return transaction.count_changed(sql, [switch.by, transaction.now(), *where.values])
 
 
 def runs_with_held_calls(transaction: Transaction, tenant: str | None) -> list[str]:

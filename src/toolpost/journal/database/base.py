@@ -22,8 +22,12 @@ class Transaction(ABC):
     skip_locked = ""  # ends a SELECT that locks its rows and passes over those locked by others
 
     @abstractmethod
-    def execute(self, sql: str, values: Sequence[Any] = ()) -> int:
-        """Gives the number of rows that were changed."""
+    def execute(self, sql: str, values: Sequence[Any] = ()) -> None:
+        """It may be sent with a later statement, and then takes its locks and raises there."""
+
+    @abstractmethod
+    def count_changed(self, sql: str, values: Sequence[Any] = ()) -> int:
+        """Executes it now, and gives the number of rows that it changed."""
 
     @abstractmethod
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Row]: ...
@@ -54,14 +58,9 @@ class Transaction(ABC):
         return [row[name] for row in self.rows(sql, values)]
 
     def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "") -> None:
-        """Each statement is sent whole, so a frozen process cannot stop in the middle of one."""
         for some in batches(rows) if rows else ():
             sql = _insert_statement(table, tuple(some[0]), len(some), on_conflict)
-            self.change(table, sql, [value for row in some for value in row.values()])
-
-    def change(self, table: str, sql: str, values: Sequence[Any]) -> None:
-        """A statement that writes this table, reads no other, and whose answer nobody needs."""
-        self.execute(sql, values)
+            self.execute(sql, [value for row in some for value in row.values()])
 
 
 @lru_cache(maxsize=256)

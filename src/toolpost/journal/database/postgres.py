@@ -1,180 +1,38 @@
-"""The store in PostgreSQL."""
+"""The store in PostgreSQL: its connections, and what is tried again when one fails."""
 
 import math
 import os
-import time
 import weakref
-from collections.abc import Sequence
 from contextlib import closing, suppress
-from functools import lru_cache
-from typing import Any
 
 from toolpost.basics.errors import StoreError
 from toolpost.basics.redact import Masker
 from toolpost.journal.database import restores, tables
-from toolpost.journal.database.base import Database, Row, T, Transaction, Work
+from toolpost.journal.database.base import Database, T, Transaction, Work
 from toolpost.journal.database.migrations import migrate
-from toolpost.journal.runs import leases
 from toolpost.system.extras import needs
 from toolpost.system.threads import after_fork
 
 with needs("postgres"):
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
-    from psycopg.rows import DictRow, dict_row
 
-ADVANCE = "toolpost.advance"
-ANSWER_SECONDS = 15.0  # for each statement, after which its connection counts as lost
+    from toolpost.journal.database.pipeline import Connection, Pipeline, SilenceError
+    from toolpost.journal.database.postgres_transaction import JOB_INDEX, PLACE, PostgresTransaction
+
+ANSWER_SECONDS = 15.0  # for each round trip, after which its connection counts as lost
 
 _CONNECT_SECONDS = 5
 _MOST_IDLE = 12
 _TRIES = 4
-_WRITERS = "hashtext('toolpost writers'), 0"  # the lock that every write shares
 
 # What a standby, or a primary that was made read-only, answers to a write.
 _READ_ONLY = (psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.FeatureNotSupported)
-
-_WAITING_JOB = f"status = 'todo' AND task_name = '{ADVANCE}'"
-_JOB_INDEX = f"""
-    CREATE INDEX IF NOT EXISTS toolpost_jobs ON procrastinate_jobs ((args->>'run_id'))
-    WHERE {_WAITING_JOB}
-"""
-_ENQUEUE = """
-    SELECT procrastinate_defer_jobs_v1(ARRAY[ROW(
-        ?, ?, 0, NULL, NULL,
-        jsonb_build_object('run_id', ?::text), to_timestamp(nullif(?::float8, 0))
-    )]::procrastinate_job_to_defer_v1[])
-"""
-# Timers that a decision made pointless would otherwise slow every fetch until they fired.
-_DEQUEUE = f"""
-    DELETE FROM procrastinate_jobs WHERE id IN (
-        SELECT id FROM procrastinate_jobs WHERE {_WAITING_JOB} AND args->>'run_id' = ?
-        FOR UPDATE SKIP LOCKED
-    )
-"""
 
 
 def is_pooled(info: psycopg.ConnectionInfo, serving_pid: int) -> bool:
     """A pooler gives its clients ids of its own, and may keep no session for them."""
     return info.backend_pid != serving_pid
-
-
-def queue_of(agent: str) -> str:
-    """Each agent has its own queue, so a worker is never handed another agent's run."""
-    return f"toolpost.{agent}"
-
-
-# A dump that is loaded makes new tables, a copy is a new database, and a promotion or a recovery
-# from an archive begins a new timeline.
-_PLACE = """concat_ws(
-    ' ',
-    (SELECT system_identifier FROM pg_control_system()),
-    left(pg_walfile_name(pg_current_wal_lsn()), 8),
-    (SELECT oid FROM pg_database WHERE datname = current_database()),
-    'toolpost_runs'::regclass::oid
-)"""
-_LOOK = f"""
-    SELECT date_part('epoch', clock_timestamp()) AS now, {_PLACE} AS place,
-        (SELECT place FROM toolpost_origin) AS stored
-"""
-
-
-def _begin(idle_seconds: float) -> str:
-    """All that a transaction relies on, since a server or a pooler may have any defaults.
-
-    A frozen process loses its row locks before its lease, and others wait that long for them.
-    """
-    return f"""
-        BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
-        SELECT set_config('idle_in_transaction_session_timeout', '{idle_seconds * 1000:.0f}', true),
-            set_config('lock_timeout', '{leases.LEASE_SECONDS * 800:.0f}', true),
-            set_config('statement_timeout', '0', true), pg_advisory_xact_lock_shared({_WRITERS}),
-            set_config('extra_float_digits', '1', true),
-            set_config('synchronous_commit', CASE current_setting('synchronous_commit')
-                WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true)
-    """
-
-
-@lru_cache(maxsize=512)
-def _translate(sql: str) -> bytes:
-    now = "date_part('epoch', clock_timestamp())"
-    return sql.replace("%", "%%").replace("?", "%s").replace("clock()", now).encode()
-
-
-class _SilenceError(psycopg.OperationalError):
-    pass
-
-
-class _Connection(psycopg.Connection[DictRow]):
-    """A connection that gives up on a server which has gone silent."""
-
-    seconds: float | None = ANSWER_SECONDS
-
-    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        try:
-            return super().wait(gen, interval, timeout or self.seconds)
-        except psycopg.errors._WaitTimeout:  # noqa: SLF001
-            self.close()
-            raise _SilenceError(f"it gave no answer in {self.seconds:g} seconds") from None
-
-
-class _Transaction(Transaction):
-    skip_locked = "FOR UPDATE SKIP LOCKED"
-
-    def __init__(self, connection: _Connection, database: Database) -> None:
-        self._cursor = connection.cursor()
-        self._database = database
-        self._unsent: dict[str, tuple[str, Sequence[Any]]] = {}  # by table
-
-    def now(self) -> float:
-        return self._database.now()
-
-    def begin(self) -> Row:
-        """In one round trip, with a look at the server's clock and at where the store is."""
-        asked = time.time()
-        self._cursor.execute(
-            f"{_begin(leases.LEASE_SECONDS * 2 / 3)}; {_LOOK}".encode(), prepare=False
-        )
-        (look,) = self._cursor.set_result(-1).fetchall()
-        self._database.set_clock(look["now"], asked)
-        return look
-
-    def execute(self, sql: str, values: Sequence[Any] = ()) -> int:
-        self.send_changes()
-        return self._cursor.execute(_translate(sql), values).rowcount
-
-    def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
-        self.send_changes()
-        return list(self._cursor.execute(_translate(sql), values).fetchall())
-
-    def change(self, table: str, sql: str, values: Sequence[Any]) -> None:
-        """Neighbouring changes to different tables go as one statement, in one round trip."""
-        if table in self._unsent:
-            self.send_changes()
-        self._unsent[table] = sql, values
-
-    def send_changes(self) -> None:
-        if not self._unsent:
-            return
-        changes, self._unsent = list(self._unsent.values()), {}
-        *first, last = [sql for sql, _ in changes]
-        ahead = ", ".join(f"change{number} AS ({sql})" for number, sql in enumerate(first))
-        whole = f"WITH {ahead} {last}" if first else last
-        self._cursor.execute(_translate(whole), [each for _, values in changes for each in values])
-
-    def has_table(self, name: str) -> bool:
-        return self.column("found", "SELECT to_regclass(?) AS found", (name,)) != [None]
-
-    def serialise(self, name: str) -> None:
-        self.execute("SELECT pg_advisory_xact_lock(hashtext('toolpost'), hashtext(?))", (name,))
-
-    def exclude_other_writers(self) -> None:
-        self.execute(f"SELECT pg_advisory_xact_lock({_WRITERS})")
-
-    def enqueue(self, agent: str, run_id: str, due: float | None) -> None:
-        self.execute(_DEQUEUE, (run_id,))
-        if due is not None:
-            self.execute(_ENQUEUE, (queue_of(agent), ADVANCE, run_id, due))
 
 
 class Postgres(Database):
@@ -194,8 +52,8 @@ class Postgres(Database):
         self.name = f"postgresql://{parts.get('host', '')}/{parts.get('dbname', '')}"
         self._mask = Masker([str(parts.get("password") or "")])
         self._is_checked = False
-        self._idle: list[_Connection] = []
-        self._all: weakref.WeakSet[_Connection] = weakref.WeakSet()
+        self._idle: list[Pipeline] = []
+        self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
         weakref.finalize(self, _close_all, self._idle)
         after_fork(self._disown_connections)
 
@@ -211,18 +69,18 @@ class Postgres(Database):
 
     def migrate(self, queue_schema: str) -> None:
         try:
-            with closing(self._connect(None)) as connection:
-                connection.seconds = None
-                transaction = _Transaction(connection, self)
-                transaction.execute(f"{_begin(idle_seconds=0)}; SET LOCAL lock_timeout = 0")
+            with closing(self._connect(None)) as pipeline:
+                pipeline.connection.seconds = None
+                transaction = PostgresTransaction(pipeline, self)
+                transaction.begin(patient=True)
                 transaction.serialise("")
                 migrate.migrate(transaction, self.name, tables.POSTGRES)
                 if not transaction.has_table("procrastinate_jobs"):
-                    connection.execute(queue_schema.encode())
+                    pipeline.connection.execute(queue_schema.encode())
                 self._check_job_tables(transaction)
-                transaction.execute(_JOB_INDEX)
+                transaction.execute(JOB_INDEX)
                 self._note_origin(transaction)
-                transaction.execute("COMMIT")
+                transaction.commit()
         except psycopg.Error as error:
             raise self._failure(error) from None
 
@@ -237,97 +95,110 @@ class Postgres(Database):
 
     def _run(self, work: Work[T], seconds: float | None, in_transaction: bool) -> T:
         for tries_left in reversed(range(_TRIES)):
-            connection, was_idle, is_committing = None, False, False
+            pipeline, was_idle, is_committing = None, False, False
             try:
-                connection, was_idle = self._take(seconds)
-                transaction = _Transaction(connection, self)
-                if in_transaction:
-                    self._begin(connection, transaction)
-                result = work(transaction)
-                transaction.send_changes()
+                pipeline, was_idle = self._take(seconds)
                 if not in_transaction:
-                    return result
+                    return self._read(pipeline, work)
+                transaction, result = self._write_uncommitted(pipeline, work)
                 is_committing = True
-                transaction.execute("COMMIT")
+                transaction.commit()
                 return result
             except psycopg.Error as error:
                 failure = self._failure(error)
-                if connection and isinstance(error, _READ_ONLY):  # the address may have moved on
-                    connection.close()
-                is_lost = connection is not None and connection.closed
+                if pipeline and isinstance(error, _READ_ONLY):  # the address may have moved on
+                    pipeline.close()
+                is_lost = pipeline is not None and pipeline.connection.closed
                 if is_lost:  # the others most likely went with it
                     _close_all(self._idle)
-                was_stale = was_idle and is_lost and not isinstance(error, _SilenceError)
-                may_retry = was_stale or isinstance(error, psycopg.errors.DeadlockDetected)
-                if is_committing or not (may_retry and tries_left):
+                was_stale = was_idle and is_lost and not isinstance(error, SilenceError)
+                is_deadlock = isinstance(error, psycopg.errors.DeadlockDetected)
+                may_retry = is_deadlock or (was_stale and not is_committing)
+                if not (may_retry and tries_left):
                     break
             finally:
-                if connection:
-                    self._give_back(connection)
+                if pipeline:
+                    self._give_back(pipeline)
         raise failure  # outside the handler, whose exception may quote a row
 
-    def _begin(self, connection: _Connection, transaction: _Transaction) -> None:
-        """A restore is dealt with before any other work, and whatever becomes of that."""
-        look = transaction.begin()
-        if look["place"] != look["stored"]:
-            seconds, connection.seconds = connection.seconds, None  # it may read a large table
-            self._note_origin(transaction)
-            transaction.execute("COMMIT")
-            connection.seconds = seconds
+    def _read(self, pipeline: Pipeline, work: Work[T]) -> T:
+        transaction = PostgresTransaction(pipeline, self)
+        result = work(transaction)
+        transaction.send()
+        return result
+
+    def _write_uncommitted(
+        self, pipeline: Pipeline, work: Work[T]
+    ) -> tuple[PostgresTransaction, T]:
+        """After a restore the work is rolled back, and runs again when that is dealt with."""
+        while True:
+            transaction = PostgresTransaction(pipeline, self)
             transaction.begin()
+            transaction.look()
+            with suppress(restores.MovedStoreError):
+                result = work(transaction)
+                transaction.finish_looking()
+                return transaction, result
+            pipeline.roll_back()
+            self._deal_with_restore(pipeline)
+
+    def _deal_with_restore(self, pipeline: Pipeline) -> None:
+        connection, transaction = pipeline.connection, PostgresTransaction(pipeline, self)
+        seconds, connection.seconds = connection.seconds, None  # it may read a large table
+        transaction.begin()
+        self._note_origin(transaction)
+        transaction.commit()
+        connection.seconds = seconds
 
     def _note_origin(self, transaction: Transaction) -> None:
-        (place,) = transaction.column("place", f"SELECT {_PLACE} AS place")
+        (place,) = transaction.column("place", f"SELECT {PLACE} AS place")
         restores.move_to(transaction, restores.Origin(place), self.name)
 
-    def _take(self, seconds: float | None) -> tuple[_Connection, bool]:
+    def _take(self, seconds: float | None) -> tuple[Pipeline, bool]:
         with suppress(IndexError):
-            connection = self._idle.pop()
-            connection.seconds = seconds or ANSWER_SECONDS
-            return connection, True
-        connection = self._connect(seconds)
+            pipeline = self._idle.pop()
+            pipeline.connection.seconds = seconds or ANSWER_SECONDS
+            return pipeline, True
+        pipeline = self._connect(seconds)
         try:
             if not self._is_checked:
-                self._check(connection)
+                self._check(pipeline)
         except BaseException:
-            connection.close()
+            pipeline.close()
             raise
-        return connection, False
+        return pipeline, False
 
-    def _give_back(self, connection: _Connection) -> None:
+    def _give_back(self, pipeline: Pipeline) -> None:
         try:
-            connection.rollback()
+            pipeline.roll_back()
         except psycopg.Error:
-            connection.close()
-        if connection.closed or len(self._idle) >= _MOST_IDLE:
-            connection.close()
+            pipeline.close()
+        if pipeline.connection.closed or pipeline.is_full or len(self._idle) >= _MOST_IDLE:
+            pipeline.close()
         else:
-            self._idle.append(connection)
+            self._idle.append(pipeline)
 
-    def _connect(self, seconds: float | None) -> _Connection:
-        connection = _Connection.connect(
+    def _connect(self, seconds: float | None) -> Pipeline:
+        connection = Connection.connect(
             self.url,
             autocommit=True,
-            row_factory=dict_row,
+            prepare_threshold=None,
             connect_timeout=math.ceil(seconds or _CONNECT_SECONDS),
         )
         self._all.add(connection)
         connection.seconds = seconds or ANSWER_SECONDS
-        (server,) = connection.execute("SELECT pg_backend_pid() AS pid").fetchall()
-        if is_pooled(connection.info, server["pid"]):
-            connection.prepare_threshold = None
-        return connection
+        ((serving_pid,),) = connection.execute("SELECT pg_backend_pid()").fetchall()
+        return Pipeline(connection, prepares=not is_pooled(connection.info, serving_pid))
 
-    def _check(self, connection: _Connection) -> None:
-        transaction = _Transaction(connection, self)
-        version = tables.version_of(transaction)
+    def _check(self, pipeline: Pipeline) -> None:
+        version = self._read(pipeline, tables.version_of)
         tables.check_not_newer(version, self.name)
         if version < tables.VERSION:
             problem = f"has the older format {version}" if version else "is not prepared"
             raise StoreError(f"The store {self.name} {problem}. Run: toolpost migrate --store URL")
         with suppress(*_READ_ONLY, psycopg.errors.InsufficientPrivilege):  # reports can use those
-            self._begin(connection, transaction)
-        connection.rollback()
+            self._write_uncommitted(pipeline, lambda _: None)
+        pipeline.roll_back()
         self._is_checked = True
 
     def _disown_connections(self) -> None:
@@ -344,10 +215,10 @@ class Postgres(Database):
         return StoreError(f"The store {self.name} cannot be used: {cause}")
 
 
-_inherited: list[_Connection] = []  # kept, so that nothing ever tries to close them properly
+_inherited: list[Connection] = []  # kept, so that nothing ever tries to close them properly
 
 
-def _close_all(connections: list[_Connection]) -> None:
+def _close_all(pipelines: list[Pipeline]) -> None:
     with suppress(IndexError):
         while True:
-            connections.pop().close()
+            pipelines.pop().close()

@@ -53,7 +53,10 @@ class _Connection(Transaction):
             self._open, self._durable = raw, None
         return self._open
 
-    def execute(self, sql: str, values: Sequence[Any] = ()) -> int:
+    def execute(self, sql: str, values: Sequence[Any] = ()) -> None:
+        self.raw.execute(sql, values)
+
+    def count_changed(self, sql: str, values: Sequence[Any] = ()) -> int:
         return self.raw.execute(sql, values).rowcount
 
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:

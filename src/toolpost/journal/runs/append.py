@@ -101,7 +101,7 @@ class EventBuffer:
             UPDATE toolpost_runs SET {" = ?, ".join(changes)} = ?
             WHERE id = ? AND head = ? AND lease_epoch = coalesce(?, lease_epoch)
         """
-        if not transaction.execute(
+        if not transaction.count_changed(
             sql, [*changes.values(), self.state.id, before.head, self._epoch]
         ):
             raise self._why_refused(transaction)

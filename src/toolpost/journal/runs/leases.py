@@ -14,10 +14,10 @@ _EPOCHS_PAST_ANY_DRIVER = 100_000
 _SHARE = "CASE tenant WHEN '' THEN 'person ' || principal ELSE 'tenant ' || tenant END"
 
 
-def lock(transaction: Transaction, run_id: str) -> bool:
-    """Keep others from appending until this transaction ends. False if there is no such run."""
-    sql = "UPDATE toolpost_runs SET head = head WHERE id = ?"
-    return is_id(run_id) and transaction.execute(sql, (run_id,)) > 0
+def lock(transaction: Transaction, run_id: str) -> None:
+    """Keep others from appending until this transaction ends."""
+    if is_id(run_id):
+        transaction.execute("UPDATE toolpost_runs SET head = head WHERE id = ?", (run_id,))
 
 
 def acquire(transaction: Transaction, run_id: str) -> int | None:
@@ -36,7 +36,7 @@ def insert_held(transaction: Transaction, run: Row, epoch: int) -> None:
         INSERT INTO toolpost_runs ({", ".join(run)}, lease_epoch, lease_until)
         VALUES ({marks(run)}, ?, clock() + ?)
     """
-    transaction.change("toolpost_runs", sql, [*run.values(), epoch, LEASE_SECONDS])
+    transaction.execute(sql, [*run.values(), epoch, LEASE_SECONDS])
 
 
 def release(transaction: Transaction, run_id: str, epoch: int) -> None:
@@ -135,7 +135,7 @@ def begin_attempt(transaction: Transaction, attempt: str, call_id: str) -> None:
         VALUES (?, ?, ?, clock() + ?)
     """
     values = (attempt, run_of(call_id), call_id, LEASE_SECONDS)
-    transaction.change("toolpost_attempts", sql, values)
+    transaction.execute(sql, values)
 
 
 def suspect_attempt(transaction: Transaction, call_id: str) -> None:
@@ -154,7 +154,7 @@ def vouch_for(transaction: Transaction, attempts: Sequence[str]) -> None:
 
 def end_attempt(transaction: Transaction, attempt: str) -> None:
     sql = "DELETE FROM toolpost_attempts WHERE id = ?"
-    transaction.change("toolpost_attempts", sql, (attempt,))
+    transaction.execute(sql, (attempt,))
 
 
 def liveness(transaction: Transaction, call_id: str) -> Liveness:

@@ -113,10 +113,10 @@ async def _store_with_claims(
         may_start = True
         for each in checks:
             attempt = attempts.get(each.call.id) if may_start else None
-            moment = _moment(run_context, attempt, patient=time.monotonic() < give_up)
             found = repeats.read_claims(
-                transaction, run_context.loaded, each.call, each.facts, moment.now
+                transaction, run_context.loaded, each.call, each.facts, run_context.now()
             )
+            moment = _moment(run_context, attempt, patient=time.monotonic() < give_up)
             rival = unreviewed_rival(state, each.call, found, moment, reviewed)
             decided = [] if rival else each.verdict(found, moment)
             writer.record(decided, moment.now)

@@ -1,0 +1,142 @@
+"""One transaction on PostgreSQL. Statements wait until an answer is needed, and go together."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from psycopg.pq.abc import PGresult
+
+from toolpost.journal.database.base import Database, Row, Transaction
+from toolpost.journal.database.pipeline import Pipeline, Statement
+from toolpost.journal.database.restores import MovedStoreError
+from toolpost.journal.runs import leases
+
+ADVANCE = "toolpost.advance"
+
+_MOST_UNSENT = 50
+_WRITERS = "hashtext('toolpost writers'), 0"  # the lock that every write shares
+
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE"
+# All that a transaction relies on, since a server or a pooler may have any defaults.
+_SETTINGS = f"""
+    SELECT set_config('idle_in_transaction_session_timeout', ?, true),
+        set_config('lock_timeout', ?, true), set_config('statement_timeout', '0', true),
+        pg_advisory_xact_lock_shared({_WRITERS}), set_config('extra_float_digits', '1', true),
+        set_config('synchronous_commit', CASE current_setting('synchronous_commit')
+            WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true)
+"""
+
+# A dump that is loaded makes new tables, a copy is a new database, and a promotion or a recovery
+# from an archive begins a new timeline.
+PLACE = """concat_ws(
+    ' ',
+    (SELECT system_identifier FROM pg_control_system()),
+    left(pg_walfile_name(pg_current_wal_lsn()), 8),
+    (SELECT oid FROM pg_database WHERE datname = current_database()),
+    'toolpost_runs'::regclass::oid
+)"""
+_LOOK = f"""
+    SELECT date_part('epoch', clock_timestamp()) AS now, {PLACE} AS place,
+        (SELECT place FROM toolpost_origin) AS stored
+"""
+
+_WAITING_JOB = f"status = 'todo' AND task_name = '{ADVANCE}'"
+JOB_INDEX = f"""
+    CREATE INDEX IF NOT EXISTS toolpost_jobs ON procrastinate_jobs ((args->>'run_id'))
+    WHERE {_WAITING_JOB}
+"""
+_ENQUEUE = """
+    SELECT procrastinate_defer_jobs_v1(ARRAY[ROW(
+        ?, ?, 0, NULL, NULL,
+        jsonb_build_object('run_id', ?::text), to_timestamp(nullif(?::float8, 0))
+    )]::procrastinate_job_to_defer_v1[])
+"""
+# Timers that a decision made pointless would otherwise slow every fetch until they fired.
+_DEQUEUE = f"""
+    DELETE FROM procrastinate_jobs WHERE id IN (
+        SELECT id FROM procrastinate_jobs WHERE {_WAITING_JOB} AND args->>'run_id' = ?
+        FOR UPDATE SKIP LOCKED
+    )
+"""
+
+
+def queue_of(agent: str) -> str:
+    """Each agent has its own queue, so a worker is never handed another agent's run."""
+    return f"toolpost.{agent}"
+
+
+class PostgresTransaction(Transaction):
+    """Until `begin`, the statements that go together are a transaction of their own."""
+
+    skip_locked = "FOR UPDATE SKIP LOCKED"
+
+    def __init__(self, pipeline: Pipeline, database: Database) -> None:
+        self._pipeline = pipeline
+        self._database = database
+        self._unsent: list[Statement] = []
+        self._look_at: int | None = None  # where _LOOK is among the unsent
+        self._has_moved = False
+
+    def begin(self, patient: bool = False) -> None:
+        """A frozen process loses its locks before its lease, and others wait that long for them."""
+        lease_ms = 0 if patient else leases.LEASE_SECONDS * 1000
+        self._unsent.append(self._pipeline.statement(_BEGIN, prepare=False))
+        self.execute(_SETTINGS, (f"{lease_ms * 2 / 3:.0f}", f"{lease_ms * 0.8:.0f}"))
+
+    def look(self) -> None:
+        """The next answer also sets the clock, and raises MovedStoreError after a restore."""
+        self._look_at = len(self._unsent)
+        self.execute(_LOOK)
+
+    def finish_looking(self) -> None:
+        if self._look_at is not None or self._has_moved:
+            self.send()
+
+    def commit(self) -> None:
+        self._unsent.append(self._pipeline.statement("COMMIT", prepare=False))
+        self.send()
+
+    def send(self) -> list[PGresult]:
+        unsent, look_at, asked = self._unsent, self._look_at, time.time()
+        self._unsent, self._look_at = [], None
+        results = self._pipeline.send(unsent) if unsent else []
+        if look_at is not None:
+            self._pipeline.check(results[: look_at + 1])
+            (look,) = self._pipeline.rows_of(results[look_at])
+            self._database.set_clock(look["now"], asked)
+            self._has_moved = look["place"] != look["stored"]
+        if self._has_moved:
+            raise MovedStoreError
+        self._pipeline.check(results)
+        return results
+
+    def now(self) -> float:
+        self.finish_looking()
+        return self._database.now()
+
+    def execute(self, sql: str, values: Sequence[Any] = ()) -> None:
+        if len(self._unsent) >= _MOST_UNSENT:
+            self.send()
+        self._unsent.append(self._pipeline.statement(sql, values))
+
+    def count_changed(self, sql: str, values: Sequence[Any] = ()) -> int:
+        self.execute(sql, values)
+        return self.send()[-1].command_tuples or 0
+
+    def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+        self.execute(sql, values)
+        return self._pipeline.rows_of(self.send()[-1])
+
+    def has_table(self, name: str) -> bool:
+        return self.column("found", "SELECT to_regclass(?) AS found", (name,)) != [None]
+
+    def serialise(self, name: str) -> None:
+        self.execute("SELECT pg_advisory_xact_lock(hashtext('toolpost'), hashtext(?))", (name,))
+
+    def exclude_other_writers(self) -> None:
+        self.execute(f"SELECT pg_advisory_xact_lock({_WRITERS})")
+
+    def enqueue(self, agent: str, run_id: str, due: float | None) -> None:
+        self.execute(_DEQUEUE, (run_id,))
+        if due is not None:
+            self.execute(_ENQUEUE, (queue_of(agent), ADVANCE, run_id, due))
