@@ -15,6 +15,7 @@ from support.wire import calls
 from toolpost import Agent, StoreError
 from toolpost.journal.database import postgres as postgres_module
 from toolpost.journal.runs import leases
+from toolpost.journal.runs.read import load_run
 from toolpost.runtime.agent import engine_of
 from toolpost.runtime.steps import execute
 
@@ -127,6 +128,7 @@ def test_a_process_frozen_in_a_transaction_loses_its_locks(postgres, provider, m
 
     def freeze(transaction):
         leases.lock(transaction, run.id)
+        load_run(transaction, run.id)
         is_locked.set()
         thawed.wait(60)
 

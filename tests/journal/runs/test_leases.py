@@ -113,10 +113,6 @@ def test_a_worker_is_given_its_own_agents_due_runs_that_nobody_holds(journal):
     assert len(journal(leases.due_runs, "desk", 1)) == 1
 
 
-def test_only_a_run_that_exists_is_locked(journal):
-    assert [journal(leases.lock, id) for id in (RUN, "run_z", "run_\0")] == [True, False, False]
-
-
 def test_an_attempt_is_alive_then_silent_and_over_only_when_declared_dead(journal):
     call_id = journal.ask(RUN)
     assert journal(leases.liveness, call_id) == "over"

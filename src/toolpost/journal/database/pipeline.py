@@ -142,7 +142,10 @@ class Pipeline:
         return new_name
 
     def _next_result(self) -> PQGen[PGresult]:
-        results: list[PGresult] = yield from generators.fetch_many(self.connection.pgconn)
-        if not results:
+        pgconn = self.connection.pgconn
+        result: PGresult | None = yield from generators.fetch(pgconn)
+        if result is None:
             raise psycopg.OperationalError("the connection is lost")
-        return results[0]
+        if result.status != ExecStatus.PIPELINE_SYNC:
+            pgconn.get_result()  # the None that follows each statement's result
+        return result

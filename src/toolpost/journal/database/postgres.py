@@ -133,8 +133,7 @@ class Postgres(Database):
         """After a restore the work is rolled back, and runs again when that is dealt with."""
         while True:
             transaction = PostgresTransaction(pipeline, self)
-            transaction.begin()
-            transaction.look()
+            transaction.begin(look=True)
             with suppress(restores.MovedStoreError):
                 result = work(transaction)
                 transaction.finish_looking()

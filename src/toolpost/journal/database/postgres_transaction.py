@@ -36,7 +36,7 @@ PLACE = """concat_ws(
     'toolpost_runs'::regclass::oid
 )"""
 _LOOK = f"""
-    SELECT date_part('epoch', clock_timestamp()) AS now, {PLACE} AS place,
+    {_SETTINGS}, clock() AS now, {PLACE} AS place,
         (SELECT place FROM toolpost_origin) AS stored
 """
 
@@ -74,22 +74,23 @@ class PostgresTransaction(Transaction):
         self._pipeline = pipeline
         self._database = database
         self._unsent: list[Statement] = []
-        self._look_at: int | None = None  # where _LOOK is among the unsent
+        self._is_looking = False  # the unsent begin with _BEGIN and _LOOK
         self._has_moved = False
 
-    def begin(self, patient: bool = False) -> None:
-        """A frozen process loses its locks before its lease, and others wait that long for them."""
-        lease_ms = 0 if patient else leases.LEASE_SECONDS * 1000
-        self._unsent.append(self._pipeline.statement(_BEGIN, prepare=False))
-        self.execute(_SETTINGS, (f"{lease_ms * 2 / 3:.0f}", f"{lease_ms * 0.8:.0f}"))
+    def begin(self, look: bool = False, patient: bool = False) -> None:
+        """With `look`, the first answer sets the clock, and raises MovedStoreError after a restore.
 
-    def look(self) -> None:
-        """The next answer also sets the clock, and raises MovedStoreError after a restore."""
-        self._look_at = len(self._unsent)
-        self.execute(_LOOK)
+        Unless it is `patient`, a frozen process loses its locks before its lease, and others wait
+        that long for them.
+        """
+        lease_ms = 0 if patient else leases.LEASE_SECONDS * 1000
+        limits = f"{lease_ms * 2 / 3:.0f}", f"{lease_ms * 0.8:.0f}"
+        self._unsent.append(self._pipeline.statement(_BEGIN, prepare=False))
+        self.execute(_LOOK if look else _SETTINGS, limits)
+        self._is_looking = look
 
     def finish_looking(self) -> None:
-        if self._look_at is not None or self._has_moved:
+        if self._is_looking or self._has_moved:
             self.send()
 
     def commit(self) -> None:
@@ -97,12 +98,12 @@ class PostgresTransaction(Transaction):
         self.send()
 
     def send(self) -> list[PGresult]:
-        unsent, look_at, asked = self._unsent, self._look_at, time.time()
-        self._unsent, self._look_at = [], None
+        unsent, self._unsent, asked = self._unsent, [], time.time()
         results = self._pipeline.send(unsent) if unsent else []
-        if look_at is not None:
-            self._pipeline.check(results[: look_at + 1])
-            (look,) = self._pipeline.rows_of(results[look_at])
+        if self._is_looking:
+            self._is_looking = False
+            self._pipeline.check(results[:2])
+            (look,) = self._pipeline.rows_of(results[1])
             self._database.set_clock(look["now"], asked)
             self._has_moved = look["place"] != look["stored"]
         if self._has_moved:
