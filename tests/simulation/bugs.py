@@ -1,7 +1,8 @@
 """Faults of toolpost's own. The simulation must fail with any one of them put in."""
 
-from dataclasses import replace
 from unittest.mock import patch
+
+from msgspec.structs import replace
 
 from simulation.processes import Link
 from toolpost.journal.claims import repeats

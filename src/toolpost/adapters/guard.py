@@ -4,8 +4,9 @@ import copy
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from toolpost.basics.errors import ConflictError, ForbiddenError, NotFoundError, UsageError
 from toolpost.basics.json_text import Json, digest, fix_surrogates

@@ -122,22 +122,30 @@ class RunState:
     def open_calls(self) -> list[CallState]:
         """The latest reply's, and then any that belong to no reply, such as steps."""
         calls = [call for call in self.batch if call.status in OPEN]
-        return calls + [call for call in self._apart if call.status in OPEN and call not in calls]
+        if self._apart:
+            calls += [call for call in self._apart if call.status in OPEN and call not in calls]
+        return calls
 
     @property
     def being_undone(self) -> list[CallState]:
         """Steps come before their actions."""
+        if not self._apart:
+            return []
         return [call for call in reversed(self._apart) if call.is_being_undone]
 
     @property
     def is_undoing(self) -> bool:
         """No limit of the run's stops that."""
-        is_aborting = any(call.abort and call.status == "running" for call in self.open_calls)
-        return is_aborting or bool(self.being_undone)
+        for call in (*self.batch, *self._apart):
+            if call.is_being_undone or (call.abort and call.status == "running"):
+                return True
+        return False
 
     @property
     def status(self) -> RunStatus:
         calls = self.open_calls
+        if not (calls or self._apart or self.cancelled):
+            return self.ended.status if self.ended else "running"
         statuses = {call.status for call in calls}
         if "in_doubt" in statuses:
             return "in_doubt"

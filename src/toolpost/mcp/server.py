@@ -6,13 +6,12 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from mcp import stdio_server, types
 from mcp.server.lowlevel import Server
-from msgspec import structs
+from msgspec.structs import replace
 
 from toolpost.basics.errors import ToolpostError, UsageError
 from toolpost.basics.json_text import digest
@@ -107,7 +106,7 @@ class ToolServer:
         new = new_call(self._engine.config, tool, text, {"principal": who, "key": key})
         if keys:
             scope = digest("mcp", new.opened.agent, who.tenant, who.id)
-            new = replace(new, opened=structs.replace(new.opened, repeat_scope=scope))
+            new = replace(new, opened=replace(new.opened, repeat_scope=scope))
         new = replace(new, trusts_key=True, other_keys=tuple(keys[1:]))
         return await self._engine.start(new, most_unfinished=caller.most_unfinished)
 

@@ -4,12 +4,11 @@ A replay sees only some of the calls that ever were. What the others held comes 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from toolpost.journal.claims import quotas, repeats
 from toolpost.journal.database.base import Transaction
@@ -86,7 +85,7 @@ def _uses(
     transaction: Transaction, state: RunState, draws: Sequence[ev.QuotaCharge], now: float
 ) -> dict[str, Use]:
     """With no limit, the journal does not search for when a total frees up."""
-    unlimited = [structs.replace(draw, limit=_NO_LIMIT) for draw in draws]
+    unlimited = [replace(draw, limit=_NO_LIMIT) for draw in draws]
     return quotas.uses(transaction, state, "quota", unlimited, now)
 
 

@@ -4,12 +4,11 @@ import copy
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from msgspec import structs
+from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
 from toolpost.basics import money
@@ -184,7 +183,7 @@ class CallCheck:
         if self.tool.bind is None or len(self.call.grants) > 1:
             return facts
         bound = self._as_bound(await self._ask("bind", self.tool.bind))
-        return replace(facts, values=structs.replace(facts.values, bound=bound))
+        return replace(facts, values=replace(facts.values, bound=bound))
 
     async def _with_key(self, facts: Facts) -> Facts:
         key = await self._value_of("key", self.tool.policy.key)
@@ -193,7 +192,7 @@ class CallCheck:
         action = replace(facts.action, key=self._by_value("key", key))
         (exact,) = action.key_digests(action.names[:1])
         (folded,) = action.folded_key_digests(action.names[:1])
-        values = structs.replace(facts.values, key=exact, folded_key=folded)
+        values = replace(facts.values, key=exact, folded_key=folded)
         return replace(facts, action=action, values=values)
 
     async def _draw(self, quota: Quota) -> ev.QuotaCharge:
@@ -203,9 +202,9 @@ class CallCheck:
             amount = self._amount(quota, given)
         draw = draw_on(quota, "", amount)
         if isinstance(quota.per, str):
-            return structs.replace(draw, subject=subject_of(self._state, quota.per))
+            return replace(draw, subject=subject_of(self._state, quota.per))
         subject = await self._ask(f"quota {quota.name!r}", quota.per)
-        return structs.replace(
+        return replace(
             draw,
             subject=digest(self._by_value(f"quota {quota.name!r}", subject)),
             label=label_of(self._loaded.masker.known(self._dependencies.masked(str(subject)))),

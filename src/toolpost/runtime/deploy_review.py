@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from toolpost.basics.errors import NotFoundError
 from toolpost.basics.messages import Message

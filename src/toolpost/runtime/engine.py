@@ -6,11 +6,10 @@ Every method that reaches an existing run takes an `Access`, which says whose ru
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from toolpost.basics.errors import StoreError, UsageError
 from toolpost.journal.claims import tool_history
@@ -139,7 +138,7 @@ class Engine(StoreClient):
         options = CallOptions(principal=state.principal, deps=deps, labels=state.opened.labels)
         new = new_call(self.config, tool or call.tool, call.given, options)
         place = {"conversation": state.opened.conversation, "name": state.opened.name}
-        new = replace(new, opened=structs.replace(new.opened, **place))
+        new = replace(new, opened=replace(new.opened, **place))
 
         def reopen(transaction: Transaction) -> str:
             leases.lock(transaction, state.id)
@@ -181,7 +180,7 @@ class Engine(StoreClient):
     ) -> LoadedRun:
         if not self._has_registered:
             tool_history.register(transaction, self.config.name, self.config.roster)
-        opened = structs.replace(new.opened, deployed=loaded_at(self.config, self.database))
+        opened = replace(new.opened, deployed=loaded_at(self.config, self.database))
         return create_run(transaction, replace(new, opened=opened), held, most_unfinished)
 
     def _caller(self, deps: Any, watcher: Watcher | None) -> _Caller:
@@ -191,7 +190,7 @@ class Engine(StoreClient):
     async def _start(self, new: NewRun, caller: _Caller, most_unfinished: int | None) -> LoadedRun:
         with tracing.run(new.id, self.config.name) as span, suppress(_HeldError):
             if span:
-                new = replace(new, opened=structs.replace(new.opened, trace=span.id()))
+                new = replace(new, opened=replace(new.opened, trace=span.id()))
             create = partial(self._create, new, True, most_unfinished)
             loaded = await self.database.write(create, durable=False)
             self._has_registered = True

@@ -4,7 +4,8 @@ Claims are read and taken in the transaction that stores "started".
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from toolpost.basics.errors import NotFoundError
 from toolpost.basics.json_text import to_text

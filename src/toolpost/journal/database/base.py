@@ -58,9 +58,12 @@ class Transaction(ABC):
         return [row[name] for row in self.rows(sql, values)]
 
     def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "") -> None:
-        for some in batches(rows) if rows else ():
-            sql = _insert_statement(table, tuple(some[0]), len(some), on_conflict)
-            self.execute(sql, [value for row in some for value in row.values()])
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            values: list[Any] = []
+            for row in some:
+                values += row.values()
+            self.execute(_insert_statement(table, tuple(some[0]), len(some), on_conflict), values)
 
 
 @lru_cache(maxsize=256)
@@ -122,7 +125,7 @@ class Database(ABC):
         return await self._in_thread(self._readers, lambda: self.read_now(work))
 
     async def read_inline(self, work: Work[T]) -> T:
-        """As `read`, for work that fetches a row or two by key."""
+        """As `read`, for work that fetches a row or two by key, and needs no snapshot."""
         return await self.read(work)
 
     async def write(self, work: Work[T], durable: bool = True) -> T:

@@ -114,6 +114,7 @@ class Sqlite(Database):
         self._mark = None if self._in_memory else MarkerFile(self.name)
         self._writer = _Connection(self.name)
         self._read_connections = [_Connection(self.name) for _ in range(_READERS)]
+        self._inline_readers = [] if self._in_memory else [self._writer, self._read_connections[0]]
         connections = [*self._read_connections, self._writer]
         weakref.finalize(self, _close_all, connections)
         with _forking:
@@ -139,14 +140,14 @@ class Sqlite(Database):
         return self._patiently(attempt, seconds)
 
     async def read_inline(self, work: Work[T]) -> T:
-        # It takes less time than handing it to a thread, and a reader seldom waits for a lock.
-        connection = self._read_connections[0]
-        if self._is_prepared and not self._in_memory and connection.lock.acquire(blocking=False):
-            try:
-                with suppress(sqlite3.Error):  # the patient way waits, or names the cause
-                    return connection.read(work)
-            finally:
-                connection.lock.release()
+        # It is quicker than handing it to a thread, above all with the writer's warm cache.
+        for connection in self._inline_readers if self._is_prepared else ():
+            if connection.lock.acquire(blocking=False):
+                try:
+                    with suppress(sqlite3.Error):  # the patient way waits, or names the cause
+                        return work(connection)
+                finally:
+                    connection.lock.release()
         return await self.read(work)
 
     async def write(self, work: Work[T], durable: bool = True) -> T:

@@ -1,6 +1,5 @@
 """Named conversations: listing them, walking their turns, and saying a message again."""
 
-import dataclasses
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -149,9 +148,7 @@ def branch(
         dropped = [replaced.id]
     after = replaced.opened.after and replaced.opened.after[0]
     news = news_for_branch(repeats.side_effects(transaction, replaced), after)
-    new = dataclasses.replace(
-        new, opened=replace(new.opened, news=news), after=after, from_start=after is None
-    )
+    new = replace(new, opened=replace(new.opened, news=news), after=after, from_start=after is None)
     loaded = create_run(transaction, new, held=False, most_unfinished=most_unfinished)
     if loaded.run.id == new.id:
         for run_id in dropped:

@@ -1,8 +1,6 @@
 """Storing a new run: its key, its place in its conversation, and its first event."""
 
-import dataclasses
-from dataclasses import dataclass
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from toolpost.basics.errors import ConflictError, NotFoundError
@@ -38,8 +36,7 @@ class CrowdedError(ConflictError):
     """A principal has too many unfinished runs."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class NewRun:
+class NewRun(Struct, frozen=True, kw_only=True):
     id: str
     opened: ev.Opened  # as if it began a conversation
     toolset: Toolset
@@ -55,7 +52,7 @@ def create_run(
     transaction: Transaction, new: NewRun, held: bool, most_unfinished: int | None = None
 ) -> LoadedRun:
     """Store the run, `held` by its creator or else due. A key that was used gives its run."""
-    new = dataclasses.replace(new, opened=replace(new.opened, at=transaction.now()))
+    new = replace(new, opened=replace(new.opened, at=transaction.now()))
     opened = new.opened
     person = to_text([opened.tenant, opened.principal])
     if most_unfinished:

@@ -15,11 +15,10 @@ To learn why a call was held or refused, read the `rule` of its `Held` or `Refus
     disabled          switches.when_off
 """
 
-import dataclasses
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from toolpost.basics.text import cut_to_bytes
@@ -56,8 +55,7 @@ class HookFailure(NamedTuple):
     message: str | None = None  # of a ToolError, which the model may read
 
 
-@dataclass(frozen=True, kw_only=True)
-class Facts:
+class Facts(Struct, frozen=True, kw_only=True):
     """What today's tool and its hooks say of a call. The defaults stand for no objection."""
 
     effect: Effect | None  # None if the agent no longer has the tool
@@ -96,8 +94,7 @@ class Peer(NamedTuple):
     idempotency_key: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Claims:
+class Claims(Struct, frozen=True, kw_only=True):
     """What other calls hold. Repeats and released calls hold nothing, and are left out."""
 
     key_holders: Sequence[Peer] = ()  # anywhere in the tenant. Only late evidence makes two.
@@ -312,7 +309,7 @@ def _without_fellow_steps(call: CallState, claims: Claims) -> Claims:
     if call.parent is None:
         return claims
     fellows = {step.id for step in call.parent.steps}
-    return dataclasses.replace(claims, peers=[p for p in claims.peers if p.id not in fellows])
+    return replace(claims, peers=[p for p in claims.peers if p.id not in fellows])
 
 
 def _without_old_writes(state: RunState, claims: Claims, now: float) -> Claims:
@@ -321,7 +318,7 @@ def _without_old_writes(state: RunState, claims: Claims, now: float) -> Claims:
         return claims
     since = now - REPEAT_SECONDS
     peers = [p for p in claims.peers if p.status != "done" or (p.started or now) > since]
-    return dataclasses.replace(claims, peers=peers)
+    return replace(claims, peers=peers)
 
 
 def _has_twin_ahead(state: RunState, call: CallState, claims: Claims) -> bool:

@@ -6,10 +6,11 @@ The journal stores these digests, so their output must not change.
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
+
+from msgspec import Struct
 
 from toolpost.basics.json_text import digest, loads_strict, to_text
 
@@ -17,8 +18,7 @@ _NUMERAL = re.compile(r"-?[0-9]{1,200}(\.[0-9]{1,200})?")
 _CHECKSUM_LENGTH = 6
 
 
-@dataclass(frozen=True, kw_only=True)
-class Action:
+class Action(Struct, frozen=True, kw_only=True):
     """What a call asks for. Its digests depend on a tool's name, and a tool can have had several.
 
     `forms` are its arguments by value: as given, with today's defaults, and without them. Two calls

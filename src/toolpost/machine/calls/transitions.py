@@ -210,7 +210,7 @@ class CallState:
 
     @property
     def has_effect(self) -> bool:
-        return self.effect != "read"
+        return self.offer is not None and self.offer.effect != "read"
 
     @property
     def is_action(self) -> bool:

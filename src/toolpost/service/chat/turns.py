@@ -8,6 +8,8 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from functools import partial
 
+from msgspec.structs import replace
+
 from toolpost.basics.errors import ConflictError, ForbiddenError, NotFoundError, ToolpostError
 from toolpost.basics.json_text import Json, to_text
 from toolpost.basics.messages import Attachment, Text
@@ -242,7 +244,7 @@ class Chat:
         new = new_run(
             config, content, {"principal": self._who, "conversation": self._name, "key": key}
         )
-        return dataclasses.replace(new, message_id=message_id)
+        return replace(new, message_id=message_id)
 
 
 def _is_late(call: CallState, answer: Answer) -> bool:
