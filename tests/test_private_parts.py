@@ -5,6 +5,7 @@ import inspect
 
 import psycopg
 from agents import Agent, RunContextWrapper, RunState
+from psycopg import generators
 from sqlalchemy.util import await_only, greenlet_spawn
 
 
@@ -16,6 +17,11 @@ def test_psycopg_still_raises_its_own_error_when_a_wait_times_out():
     assert issubclass(psycopg.errors._WaitTimeout, Exception)
     assert "timeout" in inspect.signature(psycopg.AsyncConnection.wait).parameters
     assert "timeout" in inspect.signature(psycopg.Connection.wait).parameters
+
+
+def test_psycopg_still_has_the_steps_that_a_pipeline_is_made_of():
+    assert callable(generators.send) and callable(generators.fetch)
+    assert "encoding" in inspect.signature(psycopg.errors.error_from_result).parameters
 
 
 def test_the_openai_agents_sdk_still_keeps_the_context_on_its_state():

@@ -86,7 +86,11 @@ def a_restore_goes_unseen():
 
 
 def capitals_make_a_new_key():
-    return patch.object(identity, "_folded", lambda key: key)
+    return patch.multiple(
+        identity.Action,
+        folded_key_digests=identity.Action.key_digests,
+        respelt_key_digests=lambda action, names: [],
+    )
 
 
 def receipts_are_not_written():
