@@ -11,8 +11,9 @@ import pytest
 from support.api import api  # noqa: F401
 from support.mcp_peer import Peer
 from support.system import ROOT, eventually, toolpost
-from toolpost import Agent, Principal, UsageError
+from toolpost import Agent, Context, Principal, UsageError
 from toolpost.appfile import load
+from toolpost.appfile.expressions import hook_from
 from toolpost.appfile.tables import json_schema
 
 ANA = Principal("ana", attributes={"team": "red"})
@@ -171,3 +172,9 @@ def test_init_makes_every_operation_of_an_api_a_write():
     toolpost("init", "api.json")
     (made,) = Agent.from_file("toolpost.toml")._engine.config.tools.values()
     assert (made.effect, made.policy.confirm) == ("write", True)
+
+
+async def test_an_expressions_map_has_its_keys_in_the_order_written():
+    hook = hook_from("[{'order': 1, 'before': 2, 'after': 3, 'count': 4}]")
+    for _ in range(10):
+        assert list((await hook(Context()))[0]) == ["order", "before", "after", "count"]

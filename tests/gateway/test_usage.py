@@ -8,7 +8,9 @@ import httpx2
 import pytest
 
 from support.gateway import PATHS, SDK_ERRORS, Gateway
+from support.provider import Raw
 from support.system import TOOLPOST, Process, eventually, serving, toolpost
+from support.wire import chunk, sse
 from toolpost import UsageError
 from toolpost.gateway import create_app
 
@@ -101,3 +103,19 @@ def test_workers_share_a_keys_limit_the_metrics_and_the_accounts(provider, store
         assert process.popen.wait(60) == 0
     totals = json.loads(toolpost("costs", "--by", "key", "--json", "--store", store).stdout)
     assert [total["input_tokens"] for total in totals] == [USAGE[0], 30 * USAGE[0]]
+
+
+@pytest.mark.parametrize(("is_finished", "tokens"), [(True, 150), (False, 100)])
+def test_a_client_that_leaves_before_the_usage_comes_pays_for_what_it_was_sent(
+    provider, tmp_path, is_finished, tokens
+):
+    words = sse([chunk({"content": "word" * 100}), *[chunk({}, "stop")] * is_finished])
+    usage = {"choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 150}}
+    provider.script(Raw([words, 0.5 if is_finished else 60, sse([usage], done=True)]))
+    path = config(provider, tmp_path / "usage.db", "price = { input = 0, output = 1000000 }")
+    with started(path) as as_key:
+        http, body = as_key(KEYS[-1]).http, {"model": "m", "messages": hello(), "stream": True}
+        with http.stream("POST", PATHS["chat"], json=body) as reply:
+            next(reply.iter_raw())
+        used = eventually(lambda: float(http.get("/v1/usage").json()["budget"]["used"]))
+    assert used == tokens

@@ -3,7 +3,7 @@ import io
 import random
 import time
 from collections import Counter
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -109,3 +109,33 @@ def test_a_sandbox_touches_neither_the_store_nor_the_receivers_and_raises_a_hook
     with pytest.raises(ZeroDivisionError):
         box.sync.call(pay, {"n": 2})
     assert (agent.sync.runs(), notices) == ([], [])
+
+
+@pytest.mark.parametrize("how", ["erase", "purge"])
+def test_a_kept_argument_stays_masked_where_a_later_call_made_it_sensitive(store, how):
+    @tool(effect="write", confirm=False, keep={"memo"})
+    def note(memo: str) -> None: ...
+
+    @tool(effect="write", confirm=False, sensitive={"card"})
+    def charge(card: str) -> None: ...
+
+    agent, ana = Agent(None, [note, charge], store=store), Principal("ana")
+    agent.sync.call(note, {"memo": "card 4111111111111111"}, ana, conversation="c")
+    agent.sync.call(charge, {"card": "4111111111111111"}, ana, conversation="c")
+    if how == "erase":
+        agent.sync.erase(ana)
+    else:
+        toolpost("purge", "--older-than", "0s", "--store", store)
+    (kept,) = agent.sync.audit(tool="note")
+    assert kept.arguments == {"memo": "card [masked]"}
+
+
+def test_a_label_keeps_no_secret_and_a_sandboxs_clock_gives_ages():
+    @tool(effect="read")
+    def look() -> None: ...
+
+    box = sandbox(Agent(None, [look], secrets=["hunter2-hunter2"]))
+    assert box.sync.call(look, labels={"by": "hunter2-hunter2"}).labels == {"by": "[masked]"}
+    box.advance(timedelta(hours=2))
+    found = [len(list(box.sync.audit(since=timedelta(hours=hours)))) for hours in (1, 3)]
+    assert found == [0, 1]

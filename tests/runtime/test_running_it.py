@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from support.system import Process, eventually, toolpost
-from toolpost import Agent, ConflictError, ForbiddenError, Principal, UsageError, tool
+from toolpost import Agent, ConflictError, Context, ForbiddenError, Principal, UsageError, tool
 from toolpost.service import OPERATOR
 from toolpost.testing import sandbox
 
@@ -158,3 +158,67 @@ def test_the_command_decides_several_and_answers_for_each():
         True,
     )
     assert '"Fine"' in toolpost("show", ids[2]).stdout
+
+
+def test_a_preview_whose_members_come_in_another_order_is_the_same():
+    orders = iter([{"before": 1, "after": 2}, {"after": 2, "before": 1}])
+    agent = agent_with(preview=lambda ctx: next(orders))
+    agent.sync.approve((call := pay(agent)).id, by=LI)
+    assert status(agent, call) == "done"
+
+
+def test_a_switch_stops_the_time_to_escalation_too():
+    agent = sandbox(agent_with(escalate=(DAY / 4, "boss")))
+    call = pay(agent)
+    agent.sync.disable(by=OPS)
+    agent.advance(DAY)
+    agent.sync.enable(by=OPS)
+    assert agent.sync.resume(call.run_id).calls[0].escalated_to is None
+    agent.advance(DAY / 3)
+    assert agent.sync.resume(call.run_id).calls[0].escalated_to == "boss"
+
+
+def test_an_expired_call_is_not_asked_again_while_its_tool_is_off():
+    agent = sandbox(agent_with())
+    call = pay(agent)
+    agent.advance(2 * DAY)
+    agent.sync.disable("pay", by=OPS)
+    with pytest.raises(ConflictError, match="switched off"):
+        agent.sync.reopen(call.id, by=LI)
+    agent.sync.enable("pay", by=OPS)
+    assert agent.sync.reopen(call.id, by=LI).status == "waiting"
+
+
+def test_a_switch_and_the_audit_follow_a_tool_through_a_rename(store):
+    old, new = agent_with(store), agent_with(store, name="pay_out", formerly=["pay"])
+    waiting = pay(old)
+    old.sync.disable("pay", by=OPS)
+    new.sync.enable("pay_out", by=OPS)
+    assert new.sync.call("pay_out", {"n": 2}, ANA).status == "waiting"
+    toolpost("disable", "pay_out", "--store", store)
+    assert new.sync.get(waiting.run_id).calls[0].switched_off
+    listed = toolpost("audit", "--tool", "pay_out", "--format", "jsonl", "--store", store).stdout
+    assert len(listed.splitlines()) == 2
+
+
+def test_an_action_that_is_switched_off_while_it_pauses_takes_no_further_step():
+    made = []
+
+    @tool(effect="write", confirm=False, undo=lambda ctx: made.append("released"))
+    def reserve(ctx: Context) -> str:
+        return ctx.defer()
+
+    @tool(effect="write", confirm=False)
+    def charge() -> None:
+        made.append("charged")
+
+    @tool(effect="write", confirm=False, steps=[reserve, charge])
+    def exchange(ctx: Context) -> None:
+        ctx.step(reserve)
+        ctx.step(charge)
+
+    agent = Agent(None, [exchange])
+    call = agent.sync.call(exchange)
+    agent.sync.disable(exchange, by="li")
+    agent.sync.complete(f"{call.id}_s1", result="Held.", by="bank")
+    assert (status(agent, call), made) == ("failed", ["released"])

@@ -40,10 +40,23 @@ def hook_from(text: str) -> Hook:
         values = {name: _variable(ctx, name) for name in used}
         if "arguments" in values and not needs_all:
             values["arguments"] = {k: v for k, v in ctx.arguments.items() if k in wanted}
-        return program.execute(_for_cel(values))
+        return _in_order(program.execute(_for_cel(values)), text)
 
     hook.__name__ = repr(text)  # which a refusal's note shows
     return hook
+
+
+def _in_order(value: Any, text: str) -> Any:
+    """CEL's maps come in a new order each time. Their keys are put as the expression has them."""
+    if isinstance(value, list):
+        return [_in_order(item, text) for item in value]
+    if not isinstance(value, dict):
+        return value
+
+    def place(key: object) -> tuple[int, str]:
+        return max(text.find(f"'{key}'"), text.find(f'"{key}"')), str(key)
+
+    return {key: _in_order(value[key], text) for key in sorted(value, key=place)}
 
 
 def members_named(text: str, variable: str) -> set[str]:

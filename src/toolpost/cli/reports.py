@@ -219,9 +219,6 @@ def audit(
     from toolpost.machine.access import label_from
 
     client, access, zone = open_client(store), access_to(tenant), zone_named(timezone)
-    if switches:
-        _print_switches(client.read_now(switch_history, access), as_json)
-        return
     filters = Filters(
         run=run,
         tool=tool,
@@ -235,6 +232,11 @@ def audit(
         happened=happened,
     )
     filters = checked(filters, month, timezone)
+    if switches and (filters != Filters() or format is not Export.table):
+        raise UsageError("--switches takes only --tenant, --json and --store.")
+    if switches:
+        _print_switches(client.read_now(switch_history, access), as_json)
+        return
     calls = audit(client.database, access, filters)
     if as_json:
         print_json(list(calls))

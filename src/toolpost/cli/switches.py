@@ -24,7 +24,7 @@ ToolName = Annotated[
 def disable(
     tool: ToolName = None,
     reason: Annotated[
-        str | None, typer.Option(help="Staff see it, and the audit keeps it.")
+        str | None, typer.Option(help="The staff of each tenant that it covers see it.")
     ] = None,
     by: By = None,
     tenant: OnlyTenant = None,

@@ -42,6 +42,7 @@ Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
 MAX_BODY_BYTES = 32 * 2**20
 MAX_DEPTH = 128
 _LONGEST_NAME_BYTES = 4096
+_USAGE_SECONDS = 5  # for a finished reply's usage to come, after its client has left
 
 _COUNT = "/v1/messages/count_tokens"
 _POSTS: dict[str, ProtocolName] = {
@@ -211,7 +212,8 @@ class Gateway:
         failure: _Failure | None = None
         for route in routes:
             upstream, model = route.upstream, route.model or exchange.model
-            exchange.route, exchange.writer, exchange.dropped = route, None, ""
+            exchange.route, exchange.dropped = route, ""
+            exchange.writer = exchange.reader = None
             as_sent = counting or _passes_through(exchange, upstream)
             try:
                 if as_sent:
@@ -323,7 +325,9 @@ async def _unless_client_leaves(
             pass
         if not exchange.downstream.ended:
             exchange.outcome = "client_left"
-            scope.reschedule(0)
+            lacks_only_usage = exchange.reader and exchange.reader.raw_stop
+            in_a_moment = asyncio.get_running_loop().time() + _USAGE_SECONDS
+            scope.reschedule(in_a_moment if lacks_only_usage else 0)
 
     with suppress(TimeoutError):
         async with asyncio.timeout(None) as scope:

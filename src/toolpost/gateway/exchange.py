@@ -11,6 +11,7 @@ from toolpost.basics.messages import NO_USAGE, ProtocolName, Usage
 from toolpost.client.retries import retry_after
 from toolpost.gateway.response_writer import ResponseWriter
 from toolpost.gateway.settings import Route
+from toolpost.protocols.decode_reply import ReplyDecoder
 from toolpost.protocols.decode_request import Request
 from toolpost.protocols.encode_reply import ReplyEncoder
 from toolpost.protocols.errors import ProviderError
@@ -45,6 +46,7 @@ class Exchange:
     pattern: str = ""  # the entry under [models] that it matched
     route: Route | None = None
     writer: ReplyEncoder | None = None  # once a stream has begun
+    reader: ReplyDecoder | None = None  # once an upstream has answered
     usage: Usage = NO_USAGE
     dropped: str = ""
     outcome: str = "ok"

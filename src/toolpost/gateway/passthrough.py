@@ -39,7 +39,7 @@ async def relay(exchange: Exchange, upstream: Upstream, model: str, suffix: str 
         upstream.streams_usage = False
         return await relay(exchange, upstream, model, suffix)
     exchange.return_headers(response.headers)
-    reader = PROTOCOLS[exchange.protocol].reader()
+    reader = exchange.reader = PROTOCOLS[exchange.protocol].reader()
     content_type = response.headers.get("content-type", "").lower()
     try:
         if exchange.stream and not content_type.startswith(("application/json", "text/html")):

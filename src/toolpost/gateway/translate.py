@@ -101,7 +101,7 @@ async def _ask(
         upstream.url, upstream.headers, body, upstream.table.timeout, upstream.proxies
     )
     exchange.return_headers(response.headers)
-    reader = PROTOCOLS[upstream.protocol].reader(origin, cap)
+    reader = exchange.reader = PROTOCOLS[upstream.protocol].reader(origin, cap)
     reader.shown_is_final = exchange.stream
     begun = False
 

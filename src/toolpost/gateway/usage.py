@@ -10,6 +10,8 @@ from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from toolpost.basics.errors import StoreError
 from toolpost.basics.json_text import Json
 from toolpost.basics.messages import NO_USAGE, Usage
@@ -98,10 +100,7 @@ class UsageBook:
             return
         self._open.requests.append(_Request(key, exchange.model, route, usage, time.time()))
         if key in self._budgets:
-            if usage.total_tokens is None:  # or leaving before the count comes would be free
-                given = usage.input_tokens or len(exchange.body) // _BYTES_A_TOKEN
-                usage = Usage(given, usage.output_tokens or 0)
-            self._open.spent[key] += route.cost_of(exchange.model, usage) or 0
+            self._open.spent[key] += route.cost_of(exchange.model, _usage_to_charge(exchange)) or 0
 
     async def report(self, client: Client) -> Json:
         """One key's own usage, by day and model."""
@@ -150,6 +149,19 @@ class UsageBook:
                 quotas.spend(transaction, budget, batch.id, batch.spent[name])
             uses |= quotas.uses(transaction, None, "budget", [budget], transaction.now())
         return uses
+
+
+def _usage_to_charge(exchange: Exchange) -> Usage:
+    """What was not counted is estimated, or leaving before the count comes would be free."""
+    usage, reader = exchange.usage, exchange.reader
+    if usage.total_tokens is not None and (reader is None or reader.raw_stop):
+        return usage
+    written = reader.word_bytes // _BYTES_A_TOKEN if reader else 0
+    return replace(
+        usage,
+        input_tokens=usage.input_tokens or len(exchange.body) // _BYTES_A_TOKEN,
+        output_tokens=max(usage.output_tokens or 0, written),
+    )
 
 
 def _new_batch() -> _Batch:

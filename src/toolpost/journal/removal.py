@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from toolpost.basics.json_text import to_text
+from toolpost.basics.redact import Masker
 from toolpost.journal.claims import keys
 from toolpost.journal.database import conditions
 from toolpost.journal.database.base import Row, Transaction, marks
 from toolpost.journal.index import indexing
 from toolpost.journal.runs import summary_rows
 from toolpost.journal.runs.append import amend
-from toolpost.journal.runs.read import DamagedError, events_of, fold_stored
+from toolpost.journal.runs.read import DamagedError, events_of, fold_stored, hidden_in
 from toolpost.machine import events as ev
 from toolpost.machine.access import Access
 from toolpost.machine.calls.record import call_record
 from toolpost.machine.history.conversation import LoadedRun
-from toolpost.machine.history.erasure import ERASED, before_erasing, erase_event
+from toolpost.machine.history.erasure import ERASED, before_erasing, erase_event, mask_kept
 from toolpost.machine.state import UNFINISHED
 
 _BATCH = 25  # runs, since other writers wait for each batch
@@ -172,8 +173,9 @@ def _forget_hidden(transaction: Transaction, conversations: Sequence[str]) -> No
 def _erased_events(transaction: Transaction, run_id: str) -> tuple[list[ev.Event], list[ev.Event]]:
     """A run's events as they are stored, and without their words."""
     stored = events_of(transaction, run_id)
-    offers = fold_stored(transaction, run_id, stored[:1]).toolset.offers
-    return stored, [erase_event(event, offers) for event in stored]
+    state = fold_stored(transaction, run_id, stored[:1])
+    masker = Masker(sensitive=hidden_in(transaction, state.opened.conversation))
+    return stored, [mask_kept(erase_event(each, state.toolset.offers), masker) for each in stored]
 
 
 def _rewrite(transaction: Transaction, run_id: str) -> None:

@@ -102,7 +102,8 @@ def call_for(access: Access, loaded: LoadedRun, call: CallState, to_decide: bool
     can_act = call.status in PENDING and commands.may_act(run, call, access)
     record = call_record(loaded, call, exact=to_decide and can_act)
     is_being_asked = can_act and call.status == "waiting"
-    if is_staff(access, run) or is_being_asked:
+    is_in_reach = access.sees_call(run.opened.agent, run.principal, call.seen_by)
+    if (is_staff(access, run) and is_in_reach) or is_being_asked:  # a reopened one may not be
         return record
     return record | _WITHOUT_STAFF_WORDS
 

@@ -163,6 +163,7 @@ class ReplyDecoder(ABC):
         self.ended = False  # the terminal event has come
         self.raw_stop = ""
         self.usage = UNKNOWN_USAGE
+        self.word_bytes = 0  # of its text, reasoning and arguments so far
         self.refusal = ""
         self.quirks: set[str] = set()
         self.streamed = False
@@ -281,7 +282,7 @@ class ReplyDecoder(ABC):
             raise ProtocolError("the stream ended before the reply did")
 
     def _show(self, kind: Literal["text", "reasoning"], text: str) -> None:
-        self._grow(len(text))
+        self._count_words(text)
         if self._is_watching:
             return
         # JavaScript servers cut between the halves of a surrogate pair.
@@ -296,6 +297,10 @@ class ReplyDecoder(ABC):
                 self._shown[piece[0]] += len(piece[1])
                 self._pieces.append(piece)
 
+    def _count_words(self, text: str) -> None:
+        self.word_bytes += len(text) if text.isascii() else len(text.encode(errors="replace"))
+        self._grow(len(text))
+
     def _grow(self, size: int) -> None:
         self._size += size
         if self._size > MAX_REPLY_SIZE:
@@ -308,7 +313,7 @@ class ReplyDecoder(ABC):
         if not isinstance(fragment, str) and fragment is not None:
             fragment = to_text(fragment)
         if fragment:
-            self._grow(len(fragment))
+            self._count_words(fragment)
             draft.fragments.append(fragment)
 
     def _note_stop(self, reason: object) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -354,12 +353,16 @@ class Agent(Generic[OutputT]):
         if limit is not None and not (type(limit) is int and limit > 0):
             raise UsageError("limit must be a whole number from 1.")
         access = _access_of(principal).within(self.name)
-        filters: dict[str, Any] = {"status": status, "limit": limit, "since": _moment(since)}
+        filters: dict[str, Any] = {
+            "status": status,
+            "limit": limit,
+            "since": _moment(since, self._engine.database.now()),
+        }
         filters["label"] = _label(label)
         if isinstance(before, Run | str):
             filters["before"] = before.id if isinstance(before, Run) else before
         else:
-            filters["until"] = _moment(before)
+            filters["until"] = _moment(before, self._engine.database.now())
 
         def read(transaction: Transaction) -> list[LoadedRun]:
             rows = listings.runs(transaction, access, **filters)
@@ -396,7 +399,11 @@ class Agent(Generic[OutputT]):
             tenant, principal = principal.tenant or NO_TENANT, principal.id
         access = Access.of_whole_store(agent=self.name, tenant=tenant, owner=principal)
         filters = Filters(run=run, tool=tool, status=status, approver=approver, effect=effect)
-        filters = replace(filters, since=_moment(since), until=_moment(until))
+        filters = replace(
+            filters,
+            since=_moment(since, self._engine.database.now()),
+            until=_moment(until, self._engine.database.now()),
+        )
         filters = replace(filters, label=_label(label), happened=happened)
         filters, after = audit.checked(filters, month, timezone), ""
         while True:
@@ -496,11 +503,11 @@ def _label(given: Any) -> tuple[str, str] | None:
     return next(iter(validate_labels({given[0]: given[1]}).items()))
 
 
-def _moment(given: datetime | timedelta | None) -> float | None:
+def _moment(given: datetime | timedelta | None, now: float) -> float | None:
     if given is None:
         return None
     if isinstance(given, timedelta):
-        return time.time() - given.total_seconds()
+        return now - given.total_seconds()
     if isinstance(given, datetime):
         return given.timestamp()
     raise UsageError(f"A time must be a datetime, or a timedelta as an age, not {given!r:.40}.")

@@ -119,6 +119,20 @@ class AgentConfig:
     def definitions(self) -> dict[str, str]:
         return {name: tool.definition for name, tool in self.tools_by_any_name.items()}
 
+    @cached_property
+    def renames(self) -> dict[str, str]:
+        """Each name that a tool has or had, and its name today."""
+        return {name: tool.name for name, tool in self.tools_by_any_name.items()}
+
+    @cached_property
+    def named_approvers(self) -> frozenset[str]:
+        """The scopes that decide calls, apart from those that a hook chooses."""
+        policies = [tool.policy for tool in self._with_steps]
+        approvers = [each.approver for each in policies if isinstance(each.approver, str)]
+        return frozenset(
+            [*approvers, *(each.escalation[1] for each in policies if each.escalation)]
+        )
+
     def masker(self) -> Masker:
         """Of today's secrets, since keys are read from the environment and can rotate."""
         secrets = set(self.secrets)

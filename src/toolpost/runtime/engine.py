@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from toolpost.basics.errors import StoreError, UsageError
-from toolpost.journal.claims import tool_history
+from toolpost.journal.claims import switches, tool_history
 from toolpost.journal.database.base import Transaction
 from toolpost.journal.reports import listings
 from toolpost.journal.runs import leases
@@ -23,6 +23,7 @@ from toolpost.journal.store import Store
 from toolpost.machine import deploys, resume
 from toolpost.machine.access import Access, Principal
 from toolpost.machine.calls import commands
+from toolpost.machine.calls.switches import check_is_on
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.limits import Limits
 from toolpost.machine.state import RunState
@@ -146,6 +147,7 @@ class Engine(StoreClient):
             if expired.reopening:
                 return expired.reopening.run
             commands.check_can_reopen(current.run, expired, access, transaction.now())
+            check_is_on(switches.off(transaction), current.run, expired, tool.names if tool else ())
             append(transaction, current, lambda _: commands.reopened(expired, access, new.id))
             return self._create(new, False, None, transaction).run.id
 
@@ -180,6 +182,7 @@ class Engine(StoreClient):
     ) -> LoadedRun:
         if not self._has_registered:
             tool_history.register(transaction, self.config.name, self.config.roster)
+            tool_history.note_renames(transaction, self.config.name, self.config.renames)
         opened = replace(new.opened, deployed=loaded_at(self.config, self.database))
         return create_run(transaction, replace(new, opened=opened), held, most_unfinished)
 

@@ -122,7 +122,7 @@ def full_instructions(config: AgentConfig, text: str, mask: Masker) -> str:
 def _opening(
     id: str, config: AgentConfig, principal: Principal, toolset: Toolset, options: CallOptions
 ) -> ev.Opened:
-    name = options.get("conversation")
+    name, labels = options.get("conversation"), validate_labels(options.get("labels") or {})
     return ev.Opened(
         at=time.time(),
         agent=config.name,
@@ -136,7 +136,7 @@ def _opening(
         currency=config.currency,
         conversation=id,
         name=None if name is None else validate_name(name, "A conversation's name"),
-        labels=validate_labels(options.get("labels") or {}),
+        labels=config.masker().deep(labels) if labels else {},
         own_deps=options.get("deps") is not None,
         skips_after_failure=config.after_failure == "skip",
         notifies=bool(config.notify),

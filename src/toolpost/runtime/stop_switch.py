@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from toolpost.basics.errors import UsageError
-from toolpost.journal.claims import switches
+from toolpost.journal.claims import switches, tool_history
 from toolpost.journal.database.base import Database, Transaction
 from toolpost.journal.runs.append import amend
 from toolpost.journal.runs.read import DamagedError
@@ -54,7 +54,9 @@ class StopSwitch:
         switch = self._switch(access, tool, tenant)
 
         def enable(transaction: Transaction) -> None:
-            if not switches.switch_on(transaction, switch):
+            if not sum(
+                switches.switch_on(transaction, each) for each in _named(transaction, switch)
+            ):
                 check_nothing_wider(switch, switches.off(transaction))
 
         await self._flip(switch, enable, "on")
@@ -71,10 +73,11 @@ class StopSwitch:
     async def _flip(self, switch: Switch, change: Callable[[Transaction], None], how: str) -> None:
         def flip(transaction: Transaction) -> None:
             transaction.exclude_other_writers()
+            if self._config:
+                tool_history.note_renames(transaction, self._config.name, self._config.renames)
             change(transaction)
-            align = partial(
-                after_switching, switches=switches.off(transaction), now=transaction.now()
-            )
+            off = [each for one in switches.off(transaction) for each in _named(transaction, one)]
+            align = partial(after_switching, switches=off, now=transaction.now())
             for run_id in switches.runs_with_held_calls(transaction, switch.tenant):
                 with suppress(DamagedError):
                     amend(transaction, run_id, align)
@@ -82,3 +85,11 @@ class StopSwitch:
         await self._database.write(flip)
         logger.info("%s switched %s %s.", switch.by, switch.tool or "every write", how)
         self._changed()
+
+
+def _named(transaction: Transaction, switch: Switch) -> list[Switch]:
+    """The switch, under each name that its tool has had."""
+    if switch.tool is None:
+        return [switch]
+    names = tool_history.names_of(transaction, switch.agent, switch.tool)
+    return [switch._replace(tool=name) for name in names]

@@ -3,10 +3,13 @@
 import re
 from datetime import timedelta
 
+import httpx2
+
 from support.console import Desk, app_of, words_of
 from support.system import eventually, serving
-from toolpost import Agent, tool
+from toolpost import Agent, Principal, ToolError, tool
 from toolpost.basics.redact import prose
+from toolpost.service import OPERATOR, create_app
 from toolpost.testing import ScriptedModel
 
 
@@ -106,3 +109,41 @@ def test_new_emoji_and_narrow_spaces_are_shown_and_a_direction_override_is_not()
     wales = "\U0001f3f4" + "".join(chr(0xE0000 + ord(letter)) for letter in "gbwls\x7f")
     hidden = wales.replace("\U000e0077", "\U000e0078")
     assert (prose(f"a{wales}b"), "\\udb40" in prose(hidden)) == (f"a{wales}b", True)
+
+
+def test_staff_read_notes_reasons_and_labels_and_a_customer_with_a_scope_does_not(tmp_path):
+    def blocked(ctx):
+        if ctx.arguments["n"] == 13:
+            raise ToolError("Not today.", note="fraud list")
+        return True
+
+    @tool(effect="write", check=blocked, approver=lambda ctx: "support")
+    def pay(n: int) -> str:
+        """Pay."""
+        return "Paid."
+
+    ana, sam = Principal("ana", {"orders:refund"}), Principal("sam", {"support"})
+    ops, agent = Principal("ops", {OPERATOR}), Agent(None, [pay], store=tmp_path / "runs.db")
+    refused = agent.sync.call(pay, {"n": 13}, ana, labels={"risk": "high"})
+    approved, _ = (agent.sync.call(pay, {"n": n}, ana) for n in (1, 2))
+    agent.sync.approve(approved.id, by=sam, reason="knows the boss")
+    agent.sync.disable(by="li", reason="lost 40k")
+    people = {each.id: each for each in (ana, sam, ops)}
+    app = create_app(agent, authenticate=lambda request: people[request.headers["x-who"]])
+    with serving(app) as url:
+
+        def seen_by(name):
+            paths = ("", f"/runs/{refused.run_id}", f"/calls/{approved.id}")
+            pages = [httpx2.get(f"{url}/console{path}", headers={"x-who": name}) for path in paths]
+            secrets = ("fraud list", "risk=high", "knows the boss", "lost 40k")
+            return [any(words in page.text for page in pages) for words in secrets]
+
+        assert seen_by("ops") == [True] * 4
+        assert seen_by("sam") == [False, False, True, True]
+        assert seen_by("ana") == [False] * 4
+
+
+def test_the_audits_form_keeps_every_filter_for_the_download(desk):
+    page = desk.client("ops").get("/console/audit?label=a%3Db&effect=write&status=done").text
+    assert 'name="label" value="a=b"' in page
+    assert "<option selected>write" in page and 'name="status" value="done"' in page

@@ -221,6 +221,11 @@ _FORMAT_3 = """
         agent TEXT NOT NULL, digest {ID} NOT NULL, tools TEXT NOT NULL, PRIMARY KEY (agent, digest)
     );
 
+    -- What an agent's tools were called before, for reports and switches that have no app.
+    CREATE TABLE toolpost_renames (
+        agent TEXT NOT NULL, former TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (agent, former)
+    );
+
     ALTER TABLE toolpost_runs ADD COLUMN has_history INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX toolpost_runs_history ON toolpost_runs (conversation) WHERE has_history = 1;
 

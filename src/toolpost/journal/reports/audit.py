@@ -11,6 +11,7 @@ from typing import get_args
 from toolpost.basics.errors import UsageError
 from toolpost.basics.json_text import Json, loads, to_text
 from toolpost.basics.redact import printable
+from toolpost.journal.claims import tool_history
 from toolpost.journal.database import conditions
 from toolpost.journal.database.base import Database, Transaction, marks
 from toolpost.journal.reports.pagination import Filters, Page
@@ -40,14 +41,13 @@ def _has_happened(record: Json) -> bool:
     return bool(is_own_write and stands)
 
 
-def _is_selected(record: Json, filters: Filters) -> bool:
+def _is_selected(record: Json, filters: Filters, tools: Sequence[str]) -> bool:
     """A call that ran is dated by when it started, and any other by when it was asked for."""
     moment = datetime.fromisoformat(record["started"] or record["time"]).timestamp()
     return (
         (filters.since or 0) <= moment < (filters.until or float("inf"))
-        and all(
-            getattr(filters, name) in (None, record[name]) for name in ("tool", "status", "effect")
-        )
+        and (record["tool"] in tools or not tools)
+        and all(getattr(filters, name) in (None, record[name]) for name in ("status", "effect"))
         and filters.approver in (None, record["approver"], *record["approved_by"])
         and (_has_happened(record) or not filters.happened)
     )
@@ -73,20 +73,22 @@ def page(
         "principal = ?": filters.principal,
     }
     of_call = {
-        "tool = ?": filters.tool,
         "status = ?": filters.status,
         "effect = ?": filters.effect,
         "coalesce(spent_at, at) >= ?": filters.since,
         "coalesce(spent_at, at) < ?": filters.until and filters.until + 0.001,
     }
     live, kept = conditions.of_runs(access, common | of_call), conditions.of_runs(access, common)
+    tools = tool_history.names_of(transaction, access.agent, filters.tool) if filters.tool else []
+    if tools:
+        live.add(f"tool IN ({marks(tools)})", *tools)
     ids: set[str] = set()
     for table, where in (("calls", live), ("kept", kept)):
         where.add_label("run_id", filters.label)
         sql = f"SELECT DISTINCT run_id FROM toolpost_{table} WHERE {where} ORDER BY run_id LIMIT ?"
         ids.update(transaction.column("run_id", sql, [*where.values, runs + 1]))
     chosen = sorted(ids)[:runs]
-    records = [record for record in _records(transaction, chosen) if _is_selected(record, filters)]
+    records = [each for each in _records(transaction, chosen) if _is_selected(each, filters, tools)]
     return Page(records, chosen[-1] if len(ids) > runs else None)
 
 

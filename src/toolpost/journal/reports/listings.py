@@ -80,6 +80,14 @@ def pending_ids(
     return transaction.column("id", sql, [*where.values, count])
 
 
+def has_any_to_decide(transaction: Transaction, access: Access) -> bool:
+    """Whether a pending call is for one of the caller's scopes, of which there must be some."""
+    scopes, where = sorted(access.approves), conditions.of_calls(access, {})
+    where.add(f"status IN {PENDING} AND approver IN ({marks(scopes)})", *scopes)
+    sql = f"SELECT 1 FROM toolpost_calls WHERE {where} LIMIT 1"
+    return transaction.row(sql, where.values) is not None
+
+
 def longest_waits(transaction: Transaction, access: Access) -> dict[str, float]:
     """For each approver scope, the seconds that its oldest call has waited. "" is no scope."""
     where = conditions.of_runs(access, {})

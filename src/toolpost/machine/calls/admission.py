@@ -28,6 +28,7 @@ from toolpost.machine.calls.actions import is_covered_by_action
 from toolpost.machine.calls.identity import (
     Action,
     HandedOnKey,
+    are_same_previews,
     are_same_values,
     idempotency_key_from,
 )
@@ -440,7 +441,8 @@ def _hold_for(
         reasons.append(("confirm", ""))
     if not reasons:
         return None
-    if call.grants and call.grants[-1].hold.request.preview != facts.request.preview:
+    approved = call.grants[-1].hold.request if call.grants else facts.request
+    if not are_same_previews(approved.preview, facts.request.preview):
         reasons.append(("confirm", "What it would change is no longer what was approved."))
     shown = earlier or next(iter(claims.similar), None)
     start = with_idempotency_key(ev.Started(call.id), facts.values.key, claims.handed_on)
@@ -505,7 +507,7 @@ def _covers(call: CallState, shown: ev.Held, needed: ev.Held) -> bool:
     return (
         has_same_values(call, shown.values, needed.values)
         and was_warned(shown, needed)
-        and needed.request.preview == shown.request.preview
+        and are_same_previews(needed.request.preview, shown.request.preview)
         and needed.request.approver == shown.request.approver
         and needed.request.approvals <= shown.request.approvals
     )

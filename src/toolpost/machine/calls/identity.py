@@ -12,7 +12,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
-from toolpost.basics.json_text import digest, loads_strict, to_text
+from toolpost.basics.json_text import digest, loads, loads_strict, to_text
 
 _NUMERAL = re.compile(r"-?[0-9]{1,200}(\.[0-9]{1,200})?")
 _CHECKSUM_LENGTH = 6
@@ -101,6 +101,11 @@ def are_same_values(first: str, second: str) -> bool:
     A new parameter that is null shows nothing new. Order is ignored, because a set has none.
     """
     return first == second or _unordered(loads_strict(first)) == _unordered(loads_strict(second))
+
+
+def are_same_previews(first: str | None, second: str | None) -> bool:
+    """By value, so the order of an object's members is no change. That of a list's rows is."""
+    return first == second or by_value(loads(first or "null")) == by_value(loads(second or "null"))
 
 
 def _unordered(value: Any) -> Any:

@@ -47,13 +47,25 @@ def check_nothing_wider(wanted: Switch, off: Iterable[Switch]) -> None:
 def covering(
     switches: Iterable[Switch], state: RunState, call: CallState, names: Collection[str] = ()
 ) -> Switch | None:
-    """`names` are all that the call's tool has had. Undoing goes on, since it mends the damage."""
+    """`names` are all that the call's tool has had. Undoing goes on, since it mends the damage.
+
+    An action's switch covers its steps too, since it can pause for days between them.
+    """
+    tools = (call.tool, *names, call.parent and call.parent.tool)
     for switch in () if call.is_undo else switches:
-        is_of_tool = call.has_effect if switch.tool is None else switch.tool in (call.tool, *names)
+        is_of_tool = call.has_effect if switch.tool is None else switch.tool in tools
         is_of_tenant = switch.tenant in (None, state.opened.tenant)
         if is_of_tool and is_of_tenant and switch.agent in (None, state.opened.agent):
             return switch
     return None
+
+
+def check_is_on(
+    switches: Iterable[Switch], state: RunState, call: CallState, names: Collection[str]
+) -> None:
+    """An expired call is asked again only once, which a refusal would use up."""
+    if covering(switches, state, call, names):
+        raise ConflictError(f"{call.id} cannot be asked again while its tool is switched off.")
 
 
 def when_off(call: CallState, switch: Switch) -> ev.Event:

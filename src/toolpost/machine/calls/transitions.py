@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 from toolpost.basics.messages import Attachment
 from toolpost.machine import events as ev
+from toolpost.machine.calls.identity import are_same_previews
 from toolpost.machine.toolset import Effect, OfferedTool
 
 CallStatus = Literal[
@@ -173,6 +174,7 @@ class CallState:
     asked_scopes: set[str] = field(default_factory=set)  # all that were ever asked to decide it
     halted_at: float | None = None  # when its tool was switched off
     seconds_left: float = 0  # of its deadline, while it is halted
+    seconds_halted: float = 0  # in all, since the latest hold
     reopening: ev.Reopened | None = None
 
     attempts: int = 0
@@ -268,8 +270,8 @@ class CallState:
     def escalates_at(self) -> float | None:
         if self.status != "waiting" or self.escalated_to or not self.hold:
             return None
-        escalation = self.hold.request.escalation
-        return escalation and self.hold.at + escalation[0]
+        escalation = self.hold.request.escalation if self.halted_at is None else None
+        return escalation and self.hold.at + self.seconds_halted + escalation[0]
 
     @property
     def next_timer(self) -> float | None:
@@ -372,6 +374,7 @@ def advance(call: CallState, event: ev.CallEvent, approval_seconds: float) -> No
 
 def _continue(call: CallState, now: float) -> None:
     paused = now - (call.halted_at or now)
+    call.seconds_halted += paused
     call.grants = [Grant(grant.hold, grant.expires + paused) for grant in call.grants]
     call.halted_at, call.deadline = None, now + call.seconds_left
 
@@ -383,8 +386,8 @@ def _forget_undo_tries(action: CallState) -> None:
 
 def _hold(call: CallState, hold: ev.Held) -> None:
     shown = call.hold.request.preview if call.hold else None
-    call.earlier_preview = shown if shown != hold.request.preview else None
-    call.hold, call.escalated_to = hold, None
+    call.earlier_preview = None if are_same_previews(shown, hold.request.preview) else shown
+    call.hold, call.escalated_to, call.seconds_halted = hold, None, 0
     call.asked_scopes.update(filter(None, [hold.request.approver]))
     call.version += 1
     call.votes = []

@@ -8,7 +8,9 @@ from msgspec import NODEFAULT, Struct
 from msgspec.structs import FieldInfo, fields, replace
 
 from toolpost.basics.errors import ConflictError
+from toolpost.basics.json_text import loads, to_text
 from toolpost.basics.messages import Message, Part, Text, ToolCall
+from toolpost.basics.redact import Masker
 from toolpost.machine import events as ev
 from toolpost.machine.calls import commands
 from toolpost.machine.calls.transitions import UNDECIDED
@@ -42,6 +44,14 @@ def erase_event(event: ev.Event, tools: Container[str]) -> ev.Event:
     """
     blank = _without_words(event, tools)
     return replace(blank, erased=True) if isinstance(blank, ev.Opened) else blank
+
+
+def mask_kept(event: ev.Event, masker: Masker) -> ev.Event:
+    """A kept argument may quote a value that only a later call showed to be sensitive."""
+    if not (isinstance(event, ev.Admitted | ev.Held) and event.values.kept):
+        return event
+    kept = to_text(masker.deep(loads(event.values.kept)))
+    return replace(event, values=replace(event.values, kept=kept))
 
 
 @cache

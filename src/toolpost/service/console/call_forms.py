@@ -39,7 +39,9 @@ async def ask_again(
     except (ConflictError, UsageError) as error:
         problem = {"kind": "unusable", "action": "reopen", "detail": str(error), "words": ""}
         return await call_page(viewer, params, call_id, status=409, problem=problem)
-    return viewer.browser.go(f"/calls/{loaded.run.first_call.id}")
+    run, call = loaded.run, loaded.run.first_call
+    is_in_reach = viewer.access.sees_call(run.opened.agent, run.principal, call.seen_by)
+    return viewer.browser.go(f"/calls/{call.id if is_in_reach else quote(call_id)}")
 
 
 @router.get("/{action}")

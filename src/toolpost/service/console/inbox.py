@@ -155,7 +155,7 @@ def _details(transaction: Transaction, access: Access, loaded: LoadedRun, call: 
     return {
         "call": view_models.call_view(access, loaded, call, to_decide=True),
         "description": call.offer.spec.description if call.offer else "",
-        "history": view_models.history(loaded, call, events_of(transaction, run.id)),
+        "history": view_models.history(access, loaded, call, events_of(transaction, run.id)),
         "original": _original(transaction, access, call),
         "quotas": _quota_use(transaction, access, loaded, call),
         "turns": turns,

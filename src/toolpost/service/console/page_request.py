@@ -10,6 +10,7 @@ from fastapi import Depends, Form, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from toolpost.journal.claims import switches
+from toolpost.journal.reports import listings
 from toolpost.machine.access import OPERATOR, Access, Principal
 from toolpost.runtime.engine import Engine
 from toolpost.service.auth import refuse_cross_site
@@ -48,7 +49,7 @@ class Browser:
                 csrf=csrf,
                 who=who,
                 person_name=name_of(who) if who else "",
-                is_staff=bool(who and who.scopes),
+                is_staff=getattr(request.state, "toolpost_is_staff", False),
                 is_operator=who is not None and OPERATOR in who.scopes,
                 agent=request.app.state.service.engine.config.name,
                 can_chat=bool(request.app.state.service.engine.config.models),
@@ -112,8 +113,16 @@ async def _viewer(request: Request, browser: TheBrowser, engine: TheEngine) -> P
     request.state.toolpost_visitor = who
     access = Access.of_visitor(who, engine.config.name)
     request.state.toolpost_may_audit = access.may_audit
-    request.state.toolpost_switched_off = await engine.read(switches.history, access, True)
+    off = request.state.toolpost_switched_off = await engine.read(switches.history, access, True)
+    request.state.toolpost_is_staff = bool(off) and await _is_staff(engine, access)
     return PageRequest(browser, engine, who, access)
+
+
+async def _is_staff(engine: Engine, access: Access) -> bool:
+    """Customers hold scopes too. Staff hold one that sees all, or that decides calls."""
+    if access.may_audit or not access.approves.isdisjoint(engine.config.named_approvers):
+        return True
+    return bool(access.approves) and await engine.read(listings.has_any_to_decide, access)
 
 
 ReadingPage = Annotated[PageRequest, Depends(_viewer)]

@@ -79,22 +79,26 @@ def _expires_soon(call: CallState) -> bool:
     return call.deadline - time.time() < (call.hold.expires - call.hold.at) / 4
 
 
-def history(loaded: LoadedRun, call: CallState, events: Sequence[ev.Event]) -> list[Json]:
+def history(
+    access: Access, loaded: LoadedRun, call: CallState, events: Sequence[ev.Event]
+) -> list[Json]:
     """Everything that happened to a call, with who did it."""
     steps: list[Json] = [{"kind": "asked", "at": call.asked}]
     for event in events[: loaded.run.head]:
         if isinstance(event, ev.CallEvent) and event.call == call.id:
             is_echo = isinstance(event, ev.Denied) and event.repeat_of
             if is_echo or not isinstance(event, _UNTOLD):
-                steps.append(_step(loaded, event))
+                steps.append(_step(loaded, event, visibility.is_staff(access, loaded.run)))
     return steps
 
 
-def _step(loaded: LoadedRun, event: ev.Event) -> Json:
+def _step(loaded: LoadedRun, event: ev.Event, is_staff: bool) -> Json:
     step: Json = {"kind": type(event).__name__.lower(), "at": event.at}
     if isinstance(event, (*ACTS, ev.UndoAsked)):
         step["by"] = event.by
-    if isinstance(event, ev.Objected | ev.Released | ev.UndoAsked):
+    if isinstance(event, ev.Objected | ev.Released | ev.UndoAsked) or (
+        is_staff and isinstance(event, ev.Vote)
+    ):
         step["reason"] = views.text_of(loaded, event.reason)
     return step
 
@@ -110,6 +114,7 @@ def run_view(access: Access, loaded: LoadedRun) -> Json:
         "title": views.title_of(loaded),
         "principal": run.opened.principal,
         "tenant": run.opened.tenant,
+        "labels": loaded.masker.deep(run.opened.labels) if visibility.is_staff(access, run) else {},
         "status": run.status,
         "created": run.opened.at,
         "head": run.head,
@@ -149,7 +154,7 @@ def timeline(access: Access, loaded: LoadedRun, events: Sequence[ev.Event]) -> l
             of_call.setdefault(event.call, []).append(event)
     made_by: dict[int, list[Json]] = {}
     for call in _own_calls(run):
-        steps = history(loaded, call, of_call.get(call.id, []))
+        steps = history(access, loaded, call, of_call.get(call.id, []))
         view = call_view(access, loaded, call) | {"history": steps}
         made_by.setdefault(call.request, []).append(view)
 
