@@ -103,7 +103,11 @@ def _connector(url: str) -> procrastinate.PsycopgConnector:
         conninfo=url,
         connection_class=_Connection,
         configure=_commit_each_statement,
-        kwargs={"connect_timeout": math.ceil(ANSWER_SECONDS), "prepare_threshold": None},
+        kwargs={
+            "connect_timeout": math.ceil(ANSWER_SECONDS),
+            "prepare_threshold": None,
+            "client_encoding": "utf8",
+        },
         timeout=ANSWER_SECONDS,
         min_size=1,
         max_size=4,

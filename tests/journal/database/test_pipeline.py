@@ -5,9 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.faults import connect
 from support.journal import Journal
-from toolpost import StoreError
+from toolpost import Agent, StoreError, tool, worker
 from toolpost.journal.database.pipeline import Pipeline
+from toolpost.journal.runs import leases
+from toolpost.journal.store import open_store
 
 ADD = "INSERT INTO notes (id, body) VALUES (?, ?)"
 
@@ -100,3 +103,66 @@ def test_changes_that_need_no_answer_still_wait_for_a_restore_to_be_dealt_with(j
     journal(lambda transaction: transaction.execute(copy))
     (restored,) = journal.column("body", "notes")
     assert float(restored) > 0
+
+
+def test_a_writer_that_freezes_in_the_middle_of_a_large_batch_is_ended(journal, monkeypatch):
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 1.5)
+    journal(add, 1)
+    is_frozen, thawed, queue = threading.Event(), threading.Event(), Pipeline._queue
+
+    def freeze_at_first_commit(pipeline, statement):
+        if statement.signature[0] == b"COMMIT" and not is_frozen.is_set():
+            is_frozen.set()
+            thawed.wait(60)
+        return queue(pipeline, statement)
+
+    def change(transaction, body):
+        transaction.count_changed("UPDATE notes SET body = ?", (body,))
+        add(transaction, 2, 3, body=body)
+
+    monkeypatch.setattr(Pipeline, "_queue", freeze_at_first_commit)
+    with ThreadPoolExecutor(1) as pool:
+        frozen = pool.submit(journal, change, "x" * 20_000)
+        is_frozen.wait(60)
+        try:
+            journal(change, "mine")
+        finally:
+            thawed.set()
+        assert isinstance(frozen.exception(), StoreError)
+    assert journal.column("body", "notes") == ["mine"] * 3
+
+
+def test_a_databases_own_timeouts_do_not_cut_a_wait_for_other_writers(postgres):
+    url = postgres.database()
+    with connect(url) as connection:
+        for setting in ("statement_timeout", "lock_timeout"):
+            connection.execute(f"ALTER DATABASE {url.rpartition('/')[2]} SET {setting} = 300")
+    journal, is_excluding = Journal(url), threading.Event()
+
+    def exclude(transaction):
+        transaction.exclude_other_writers()
+        transaction.rows("SELECT 1")
+        is_excluding.set()
+        transaction.rows("SELECT pg_sleep(1)")
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(journal, exclude)
+        is_excluding.wait(60)
+        assert journal(lambda t: t.column("one", "SELECT 1 AS one")) == [1]
+
+
+def test_a_database_holds_any_text_or_is_refused_when_it_is_prepared(postgres):
+    @tool(effect="write", confirm=False)
+    def pay() -> str:
+        return "付了 5 €"
+
+    url = postgres.database(migrated=False)
+    with connect(url) as connection:
+        for encoding in ("sql_ascii", "latin1"):
+            name = url.rpartition("/")[2] + encoding
+            connection.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
+    with pytest.raises(StoreError, match="encoding LATIN1"):
+        worker.migrate(open_store(f"{url}latin1").database)
+    worker.migrate(open_store(f"{url}sql_ascii").database)
+    agent = Agent(None, [pay], store=f"{url}sql_ascii")
+    assert agent.sync.get(agent.sync.call(pay).run_id).calls[0].result == "付了 5 €"

@@ -1,7 +1,8 @@
 """Sending several statements to PostgreSQL in one round trip.
 
 psycopg's own pipeline sends each statement as it comes. A process that froze between two would keep
-its locks, since the server counts a session as idle only after a pipeline's end.
+its locks, since the server counts a session as idle only after a pipeline's end. Here that can
+happen only to a large batch, and `end_stalled_writers` deals with it.
 """
 
 import re

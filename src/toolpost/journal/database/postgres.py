@@ -18,7 +18,12 @@ with needs("postgres"):
     from psycopg.conninfo import conninfo_to_dict
 
     from toolpost.journal.database.pipeline import Connection, Pipeline, SilenceError
-    from toolpost.journal.database.postgres_transaction import JOB_INDEX, PLACE, PostgresTransaction
+    from toolpost.journal.database.postgres_transaction import (
+        JOB_INDEX,
+        PLACE,
+        PostgresTransaction,
+        end_stalled_writers,
+    )
 
 ANSWER_SECONDS = 15.0  # for each round trip, after which its connection counts as lost
 
@@ -74,6 +79,7 @@ class Postgres(Database):
                 transaction = PostgresTransaction(pipeline, self)
                 transaction.begin(patient=True)
                 transaction.serialise("")
+                self._check_encoding(transaction)
                 migrate.migrate(transaction, self.name, tables.POSTGRES)
                 if not transaction.has_table("procrastinate_jobs"):
                     pipeline.connection.execute(queue_schema.encode())
@@ -83,6 +89,15 @@ class Postgres(Database):
                 transaction.commit()
         except psycopg.Error as error:
             raise self._failure(error) from None
+
+    def _check_encoding(self, transaction: Transaction) -> None:
+        """A new store must hold any result. SQL_ASCII keeps whatever bytes it is given."""
+        (encoding,) = transaction.column("server_encoding", "SHOW server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII") and not tables.version_of(transaction):
+            raise StoreError(
+                f"The store {self.name} has the encoding {encoding}, which cannot hold all text. "
+                "Give toolpost a database with ENCODING 'UTF8'."
+            )
 
     def _check_job_tables(self, transaction: Transaction) -> None:
         """Tables that were there before are the application's, and so are not ours to migrate."""
@@ -112,14 +127,21 @@ class Postgres(Database):
                 if is_lost:  # the others most likely went with it
                     _close_all(self._idle)
                 was_stale = was_idle and is_lost and not isinstance(error, SilenceError)
-                is_deadlock = isinstance(error, psycopg.errors.DeadlockDetected)
-                may_retry = is_deadlock or (was_stale and not is_committing)
+                may_retry = (was_stale and not is_committing) or self._is_way_clear(pipeline, error)
                 if not (may_retry and tries_left):
                     break
             finally:
                 if pipeline:
                     self._give_back(pipeline)
         raise failure  # outside the handler, whose exception may quote a row
+
+    def _is_way_clear(self, pipeline: Pipeline | None, error: psycopg.Error) -> bool:
+        """After a deadlock it is. After a long wait for a lock, a stalled holder is ended."""
+        if pipeline and isinstance(error, psycopg.errors.LockNotAvailable):
+            with suppress(psycopg.Error):
+                pipeline.roll_back()
+                return self._read(pipeline, end_stalled_writers)
+        return isinstance(error, psycopg.errors.DeadlockDetected)
 
     def _read(self, pipeline: Pipeline, work: Work[T]) -> T:
         transaction = PostgresTransaction(pipeline, self)
@@ -131,7 +153,7 @@ class Postgres(Database):
         self, pipeline: Pipeline, work: Work[T]
     ) -> tuple[PostgresTransaction, T]:
         """After a restore the work is rolled back, and runs again when that is dealt with."""
-        while True:
+        for _ in range(_TRIES):
             transaction = PostgresTransaction(pipeline, self)
             transaction.begin(look=True)
             with suppress(restores.MovedStoreError):
@@ -140,6 +162,9 @@ class Postgres(Database):
                 return transaction, result
             pipeline.roll_back()
             self._deal_with_restore(pipeline)
+        raise StoreError(
+            f"The store {self.name} seems to be another one each time that it is used."
+        )
 
     def _deal_with_restore(self, pipeline: Pipeline) -> None:
         connection, transaction = pipeline.connection, PostgresTransaction(pipeline, self)
@@ -181,6 +206,7 @@ class Postgres(Database):
         connection = Connection.connect(
             self.url,
             autocommit=True,
+            client_encoding="utf8",
             prepare_threshold=None,
             connect_timeout=math.ceil(seconds or _CONNECT_SECONDS),
         )

@@ -14,16 +14,28 @@ from toolpost.journal.runs import leases
 ADVANCE = "toolpost.advance"
 
 _MOST_UNSENT = 50
+_IDLE_SHARE = 2 / 3  # of a lease, after which a silent transaction is ended
 _WRITERS = "hashtext('toolpost writers'), 0"  # the lock that every write shares
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE"
 # All that a transaction relies on, since a server or a pooler may have any defaults.
-_SETTINGS = f"""
+_SETTINGS = """
     SELECT set_config('idle_in_transaction_session_timeout', ?, true),
         set_config('lock_timeout', ?, true), set_config('statement_timeout', '0', true),
-        pg_advisory_xact_lock_shared({_WRITERS}), set_config('extra_float_digits', '1', true),
+        set_config('extra_float_digits', '1', true),
         set_config('synchronous_commit', CASE current_setting('synchronous_commit')
             WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true)
+"""
+_JOIN_WRITERS = f"SELECT pg_advisory_xact_lock_shared({_WRITERS})"
+# The server does not count a session as idle while it has only a part of what was being sent.
+_END_STALLED = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE usename = current_user AND datname = current_database()
+    AND state = 'active' AND wait_event = 'ClientRead'
+    AND state_change < clock_timestamp() - make_interval(secs => ?) AND pid IN (
+        SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND objid = 0
+        AND classid = hashtext('toolpost writers')::oid
+    )
 """
 
 # A dump that is loaded makes new tables, a copy is a new database, and a promotion or a recovery
@@ -36,7 +48,7 @@ PLACE = """concat_ws(
     'toolpost_runs'::regclass::oid
 )"""
 _LOOK = f"""
-    {_SETTINGS}, clock() AS now, {PLACE} AS place,
+    {_JOIN_WRITERS}, clock() AS now, {PLACE} AS place,
         (SELECT place FROM toolpost_origin) AS stored
 """
 
@@ -65,6 +77,11 @@ def queue_of(agent: str) -> str:
     return f"toolpost.{agent}"
 
 
+def end_stalled_writers(transaction: Transaction) -> bool:
+    """Those of ours that froze or were cut off in the middle of a send. Whether there were any."""
+    return bool(transaction.rows(_END_STALLED, (leases.LEASE_SECONDS * _IDLE_SHARE,)))
+
+
 class PostgresTransaction(Transaction):
     """Until `begin`, the statements that go together are a transaction of their own."""
 
@@ -74,7 +91,7 @@ class PostgresTransaction(Transaction):
         self._pipeline = pipeline
         self._database = database
         self._unsent: list[Statement] = []
-        self._is_looking = False  # the unsent begin with _BEGIN and _LOOK
+        self._is_looking = False  # the third of the unsent is _LOOK
         self._has_moved = False
 
     def begin(self, look: bool = False, patient: bool = False) -> None:
@@ -84,9 +101,10 @@ class PostgresTransaction(Transaction):
         that long for them.
         """
         lease_ms = 0 if patient else leases.LEASE_SECONDS * 1000
-        limits = f"{lease_ms * 2 / 3:.0f}", f"{lease_ms * 0.8:.0f}"
+        limits = f"{lease_ms * _IDLE_SHARE:.0f}", f"{lease_ms * 0.8:.0f}"
         self._unsent.append(self._pipeline.statement(_BEGIN, prepare=False))
-        self.execute(_LOOK if look else _SETTINGS, limits)
+        self.execute(_SETTINGS, limits)
+        self.execute(_LOOK if look else _JOIN_WRITERS)
         self._is_looking = look
 
     def finish_looking(self) -> None:
@@ -102,8 +120,8 @@ class PostgresTransaction(Transaction):
         results = self._pipeline.send(unsent) if unsent else []
         if self._is_looking:
             self._is_looking = False
-            self._pipeline.check(results[:2])
-            (look,) = self._pipeline.rows_of(results[1])
+            self._pipeline.check(results[:3])
+            (look,) = self._pipeline.rows_of(results[2])
             self._database.set_clock(look["now"], asked)
             self._has_moved = look["place"] != look["stored"]
         if self._has_moved:

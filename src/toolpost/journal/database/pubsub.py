@@ -28,7 +28,9 @@ async def listen(url: str, receive: Callable[[str], None], tried: Callable[[], N
 
     while True:
         try:
-            connecting = psycopg.AsyncConnection.connect(url, autocommit=True, connect_timeout=5)
+            connecting = psycopg.AsyncConnection.connect(
+                url, autocommit=True, connect_timeout=5, client_encoding="utf8"
+            )
             async with await connecting as connection:
                 while True:
                     async with asyncio.timeout(_CHECK_SECONDS):
