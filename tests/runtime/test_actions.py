@@ -191,3 +191,61 @@ def test_a_kill_at_every_boundary_repeats_no_step_and_no_undo(store, failing):
             if all(list(pool.map(survives, points))):
                 break
     assert start > 6
+
+
+@pytest.mark.parametrize(("orders", "expected"), [("ABC", True), ("ABB", False), ("AX", True)])
+def test_only_another_try_at_the_same_write_makes_up_for_one_that_failed(orders, expected):
+    failing = {"B"}
+
+    @tool(effect="write", confirm=False, check=lambda ctx: ctx.arguments["order"] != "X")
+    def refund(order: str) -> None:
+        if order in failing:
+            failing.clear()
+            raise NO
+
+    model = ScriptedModel(*[call("refund", order=order) for order in orders], "Done.")
+    assert Agent(model, [refund]).sync.run("Go").partly_done is expected
+
+
+def test_whoever_approves_another_try_at_a_half_done_action_is_warned(store):
+    market = Market(failing={"label": NO, "refund": NO})
+    agent = market.agent(store)
+    first = agent.sync.resume(approved(agent)).calls[0]
+    assert agent.sync.settle(first.id, happened=False, by=LI).partly_done
+    again = agent.sync.call("exchange", {"order": "A"}, ANA)
+    assert (again.status, again.repeat_of) == ("waiting", first.id)
+    assert "left half done" in again.note
+    agent.sync.cancel(again.run_id)
+    agent.sync.release(first.id, by=LI)
+    assert agent.sync.call("exchange", {"order": "A"}, ANA).note is None
+
+
+def test_an_action_and_an_undo_get_a_long_result_whole_and_pass_no_mask_on():
+    undone = []
+
+    @tool(effect="write", confirm=False, undo=lambda ctx: undone.append(len(ctx.result["text"])))
+    def reserve(secret: str = "") -> dict:
+        return {"text": "x" * 50_000, "client_secret": "pi_1_secret_2"}
+
+    @tool(effect="write", confirm=False, steps=[reserve])
+    def exchange(ctx: Context) -> None:
+        ctx.step(reserve, secret=ctx.step(reserve)["client_secret"])
+
+    made = Agent(None, [exchange]).sync.call(exchange)
+    assert (made.status, undone) == ("failed", [50_000])
+    assert "was masked" in made.note
+
+
+@pytest.mark.parametrize("how", ["undo", "release"])
+def test_the_next_turn_alone_tells_the_model_that_a_call_was_reversed(store, how):
+    @tool(effect="write", confirm=False, undo=lambda ctx: None)
+    def refund() -> None: ...
+
+    model = ScriptedModel(call("refund"), *["Done."] * 4)
+    agent = Agent(model, [refund], store=store)
+    paid = agent.sync.run("Go", conversation="c").calls[0]
+    agent.sync.run("Thanks", conversation="c")
+    getattr(agent.sync, how)(paid.id, by="li")
+    for prompt in ("And now?", "Really?"):
+        agent.sync.run(prompt, conversation="c")
+    assert [str(request).count("undone") for request in model.requests] == [0, 0, 0, 1, 1]

@@ -106,3 +106,36 @@ def test_an_approver_is_shown_bound_values_but_no_credential():
     bind = {"who": "ana", "api_token": lambda ctx: "not-for-approvers"}
     made = sql.change("sqlite://", text, bind=bind, **NAMED)
     assert Agent(None, [made]).sync.call(made).bound == {"who": "ana", "api_token": "[masked]"}
+
+
+def test_a_list_may_stand_in_brackets_and_a_time_keeps_its_moment(database, filled, column):
+    text = "SELECT ref FROM refunds WHERE ref IN (:refs) AND who IN ( :who )"
+    parameters = {"refs": {"type": "array"}, "who": {"type": "string"}}
+    made = sql.query(database, text, parameters=parameters, **NAMED)
+    found = call(made, {"refs": ["A", "C"], "who": "ana"}).result
+    assert json.loads(found) == {"rows": [{"ref": "A"}]}
+    is_postgres = database.dialect.name == "postgresql"
+    column(f"CREATE TABLE times (at {'TIMESTAMPTZ' if is_postgres else 'DATETIME'})")
+    column(f"INSERT INTO times VALUES ('2026-01-01 10:00:00{'Z' * is_postgres}')")
+    parameters = {"at": {"type": "string", "format": "date-time"}}
+    made = sql.query(database, "SELECT 1 FROM times WHERE at = :at", parameters=parameters, **NAMED)
+    assert "No rows" not in call(made, {"at": "2026-01-01T18:00:00+08:00"}).result
+
+
+@pytest.mark.parametrize("url", ["postgresql"], indirect=True)
+def test_an_operator_is_not_taken_for_a_comment(database):
+    made = sql.query(database, "SELECT 5 # 3 AS x, '#' AS y -- both\n", **NAMED)
+    assert json.loads(call(made).result) == {"rows": [{"x": 6, "y": "#"}]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT pay()",
+        "WITH u AS (UPDATE t SET a = 1 RETURNING a) SELECT count(*) FROM u",
+        "with gone as ( delete from t returning a) insert into log select max(a) from gone",
+    ],
+)
+def test_a_change_whose_rows_cannot_be_counted_is_refused(text):
+    with pytest.raises(UsageError, match="cannot be counted"):
+        sql.change("sqlite://", text, **NAMED)

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from apps.ledger import INSERT, POINTS, cut, make_agent, plant
 from support.system import eventually, python
 from toolpost import Agent, Context, ToolError, UsageError, tool
+from toolpost.runtime.agent import engine_of
 from toolpost.tools.transactions import receipts
 
 A = {"ref": "A"}
@@ -65,6 +66,56 @@ def test_a_tool_that_commits_or_rolls_back_by_itself_is_not_doubled(database, co
         )
         make_agent(database, ":memory:", start_again).sync.call("refund", {"ref": "B"})
     assert column() == ["A", "B"]
+
+
+def test_a_tool_that_rolls_back_and_then_commits_by_itself_commits_a_receipt(database, column):
+    def start_again_and_fail(ctx):
+        with Session(bind=ctx.connection) as session:
+            session.execute(INSERT, {"ref": "dropped", "amount": 5})
+            session.rollback()
+            session.execute(INSERT, {"ref": "B", "amount": 5})
+            session.commit()
+        raise OSError
+
+    for _ in range(2):
+        call = make_agent(database, ":memory:", start_again_and_fail).sync.call("refund", A)
+    assert (call.status, column()) == ("done", ["B"])
+
+
+def test_a_tool_cannot_commit_by_itself_once_another_attempt_has(database, column):
+    def lose_the_race(ctx):
+        ctx.connection.rollback()
+        make_agent(database, ":memory:").sync.call("refund", A)
+        ctx.connection.execute(INSERT, {"ref": "late", "amount": 5})
+        ctx.connection.commit()
+
+    call = make_agent(database, ":memory:", lose_the_race).sync.call("refund", A)
+    assert (call.status, bool(call.repeat_of), column()) == ("done", True, ["A"])
+
+
+def take_back(ctx):
+    ctx.connection.execute(sqlalchemy.text("DELETE FROM refunds"))
+
+
+def test_a_lost_journal_neither_loses_an_undo_nor_forgets_what_came_after(database, column):
+    first = make_agent(database, ":memory:", undo=take_back)
+    first.sync.undo(first.sync.call("refund", A).id, by="li")
+    calls = [make_agent(database, ":memory:").sync.call("refund", A) for _ in range(2)]
+    assert ([each.repeat_of for each in calls], column()) == ([None, calls[0].id], ["A"])
+
+
+def test_a_step_that_only_its_database_knows_as_a_repeat_is_not_undone(database, column):
+    agent = make_agent(database, ":memory:", undo=take_back)
+    agent.sync.call("refund", A)
+    refund = engine_of(agent).config.tools["refund"]
+
+    @tool(effect="write", confirm=False, steps=[refund])
+    def exchange(ctx: Context) -> None:
+        ctx.step(refund, **A)
+        raise ToolError("No.")
+
+    call = Agent(None, [exchange], store=":memory:").sync.call(exchange)
+    assert (call.status, column()) == ("failed", ["A"])
 
 
 def test_an_engine_in_autocommit_and_an_orm_session_stay_in_the_transaction(url, column):

@@ -1,5 +1,6 @@
 """Measuring and cutting text."""
 
+_CUT_NOTICE = "\n[truncated: the whole result is"
 _CHARACTERS_AT_ONCE = 2**20
 
 # The scripts that are written with no spaces between words, for a character class.
@@ -30,9 +31,13 @@ def cut_to_bytes(text: str, limit: int) -> str:
 
 
 def with_cut_notice(text: str, limit: int, size: str) -> str:
-    notice = f"\n[truncated: the whole result is {size} bytes]"
+    notice = f"{_CUT_NOTICE} {size} bytes]"
     room = max(0, limit - len(notice))
     return text[:room].encode()[:room].decode(errors="ignore") + notice
+
+
+def was_cut(text: str) -> bool:
+    return _CUT_NOTICE in text[-100:]
 
 
 def size_in_bytes(text: str) -> int:

@@ -109,6 +109,8 @@ def _report(
     run = asyncio.run(decision).run
     status = "ready to go on" if run.status == "running" else run.status.replace("_", " ")
     say(f"{done} {run.id} is {status}.".strip())
+    if run.is_undoing:
+        say("What it did stands until a server, a worker or resume has undone it.", "yellow")
     print_next_commands(run, app or "APP", records.database)
 
 

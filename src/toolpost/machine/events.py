@@ -391,6 +391,8 @@ class Returned(Result, frozen=True):
     attachments: Words[tuple[Attachment, ...]] = ()
     is_text: Structure[bool] = False  # the tool gave a string, though it reads as JSON
     original: Words[str | None] = None  # JSON of the result as its MCP server gave it
+    whole: Words[str | None] = None  # of a result that was cut, for its action and its undo
+    repeat_of: Structure[str | None] = None  # a call that only the tool's database knows of
 
 
 class Failed(Result, frozen=True):

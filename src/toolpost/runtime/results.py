@@ -13,6 +13,7 @@ from toolpost.basics.errors import ConflictError
 from toolpost.basics.messages import NO_USAGE, Message, Usage
 from toolpost.machine import views
 from toolpost.machine.access import Principal
+from toolpost.machine.calls.actions import is_partly_done
 from toolpost.machine.calls.record import Call, call_of
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.state import RunState, RunStatus
@@ -95,6 +96,11 @@ class Run(Generic[OutputT]):
     def labels(self) -> dict[str, str]:
         """Those that it was started with."""
         return dict(self._state.opened.labels)
+
+    @property
+    def partly_done(self) -> bool:
+        """Whether one of its writes stands, and a later one did not succeed."""
+        return is_partly_done(self._state)
 
     @property
     def text(self) -> str:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any
 from uuid import UUID
 
@@ -28,25 +29,42 @@ _FORMATS: dict[str, Any] = {
 # PostgreSQL cannot tell the type of a parameter in `:name IS NULL`, so that is answered here.
 _NULL_TEST = re.compile(r"(?<![:\w\\]):(\w+)\s+IS\s+(NOT\s+)?NULL\b", re.IGNORECASE)
 _LIST = re.compile(r"\b(NOT\s+)?IN\s+:(\w+)", re.IGNORECASE)
+_LIST_IN_BRACKETS = re.compile(r"\bIN\s*\(\s*:(\w+)\s*\)", re.IGNORECASE)
 _IS_NULL = "__is_null"
+_HASH = "\ue000"  # stands in for #, which is a comment to sqlparse and an operator to PostgreSQL
+_CHANGES = ("INSERT", "UPDATE", "DELETE", "MERGE")
 
 
 class Statement:
     def __init__(self, text: str, parameters: Mapping[str, Json], bound: Mapping[str, Any]) -> None:
-        parts = sqlparse.split(sqlparse.format(text, strip_comments=True), strip_semicolon=True)
+        plain = sqlparse.format(text.replace("#", _HASH), strip_comments=True)
+        parts = [each.replace(_HASH, "#") for each in sqlparse.split(plain, strip_semicolon=True)]
         if len(parts) != 1:
             raise UsageError(f"it must be one statement, and is {len(parts)}")
+        self._parsed = sqlparse.parse(plain)[0]
         self._names = set(sqlalchemy.text(parts[0]).compile().params)
         if missing := self._names - parameters.keys() - bound.keys():
             raise UsageError(f":{min(missing)} is neither in parameters nor in bind")
         if unused := (parameters.keys() | bound.keys()) - self._names:
-            raise UsageError(f"its statement has no :{min(unused)}")
+            hint = ". Write CAST(:name AS type) for ::" if f":{min(unused)}::" in text else ""
+            raise UsageError(f"its statement has no :{min(unused)}{hint}")
         if both := parameters.keys() & bound.keys():
             raise UsageError(f"{min(both)} is in both parameters and bind")
         self._text = _NULL_TEST.sub(
             lambda test: f"(:{test[1]}{_IS_NULL} = {0 if test[2] else 1})", parts[0]
         )
+        self._text = _LIST_IN_BRACKETS.sub(r"IN :\1", self._text)
         self._lists = self._names.intersection(name for _, name in _LIST.findall(self._text))
+
+    def check_changes_can_be_counted(self) -> None:
+        """A database counts only the rows of a statement's outermost part."""
+        words = [each.normalized for each in self._parsed.flatten() if not each.is_whitespace]
+        is_nested = any(first == "(" and then in _CHANGES for first, then in pairwise(words))
+        if is_nested or self._parsed.get_type() == "SELECT":
+            raise UsageError(
+                "its changed rows cannot be counted. Write one INSERT, UPDATE or DELETE, "
+                "or use @tool(transaction=)"
+            )
 
     def _clause(self, link: Link, values: Mapping[str, Any], prefix: str = "") -> Any:
         """SQLAlchemy's empty set holds integers, which PostgreSQL cannot compare with text."""
@@ -75,7 +93,8 @@ class Statement:
     def _filled(self, link: Link, values: Mapping[str, Any]) -> dict[str, Any]:
         filled = {name: _for_driver(values.get(name), link.dialect) for name in self._names}
         nulls = {f"{name}{_IS_NULL}": int(value is None) for name, value in filled.items()}
-        return filled | nulls
+        lone = {name for name in self._lists if not isinstance(filled[name], list | None)}
+        return filled | nulls | {name: [filled[name]] for name in lone}
 
 
 def _for_driver(value: Any, dialect: str) -> Any:
@@ -85,6 +104,8 @@ def _for_driver(value: Any, dialect: str) -> Any:
         return to_text(value)
     if isinstance(value, UUID) and dialect != "postgresql":
         return str(value)
+    if isinstance(value, datetime) and value.tzinfo and dialect != "postgresql":
+        value = value.astimezone(UTC).replace(tzinfo=None)  # they would ignore its offset
     if dialect != "sqlite":
         return value
     if isinstance(value, Decimal):  # SQLite has no such type, and keeps 15 digits of a float

@@ -104,6 +104,7 @@ def change(
         _check_count("rows", rows)
         options.setdefault("effect", "write")
         made = _Declaration(database, statement, parameters or {}, bind or {})
+        made.statement.check_changes_can_be_counted()
         return made.tool(handler, options | {"transaction": made.database})
 
 

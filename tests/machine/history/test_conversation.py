@@ -27,7 +27,7 @@ from toolpost.machine.history.conversation import (
 )
 
 SUMMARY = text_message("user", "Summary")
-NEWS = "[From the system, not the user] This became of calls that were pending:"
+NEWS = "[From the system, not the user] This became of earlier calls:"
 PAY = '- pay {"order": "A1"}'
 
 

@@ -176,7 +176,7 @@ def _key_holders(
         peer = Peer(row.call_id, row.status, same_arguments=not stored or bool(stored & own))
         if row.principal == loaded.run.opened.principal:
             peer = _with_words(transaction, loaded, peer)
-        if row.key in own_keys:
+        if row.key in own_keys and row.status != "failed":
             exact.append(peer)
         else:
             similar[peer.id] = peer
@@ -232,7 +232,10 @@ def _update_claim(
         return
     if call.claim is None or not call.counts:
         transaction.execute(_UNNUMBER, (state.id, call.id))
-        keys.free(transaction, call)
+        if call.is_half_done:  # so that whoever approves another try is warned
+            keys.hold(transaction, state, call)
+        else:
+            keys.free(transaction, call)
         keys.hand_on(transaction, state, call)
         return
     keys.hold(transaction, state, call)

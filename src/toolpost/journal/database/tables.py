@@ -180,6 +180,10 @@ _FORMAT_3 = """
     -- A second scope that reaches the call: the one that it was escalated to, or first put to.
     ALTER TABLE toolpost_calls ADD COLUMN other_approver TEXT;
     ALTER TABLE toolpost_calls ADD COLUMN is_reopened INTEGER NOT NULL DEFAULT 0;
+    -- When it was undone or released, which the next turn's model is told.
+    ALTER TABLE toolpost_calls ADD COLUMN reversed_at {TIME};
+    CREATE INDEX toolpost_calls_reversed ON toolpost_calls (conversation, reversed_at)
+        WHERE reversed_at IS NOT NULL;
     CREATE INDEX toolpost_calls_held ON toolpost_calls (status, at, id)
         WHERE status IN ('approved', 'expired');
     CREATE INDEX toolpost_calls_lapsing ON toolpost_calls (run_id, id)

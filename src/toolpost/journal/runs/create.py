@@ -12,11 +12,13 @@ from toolpost.journal.runs.read import (
     find_run,
     fold_stored,
     hidden_in,
+    load_each,
     load_run,
     load_state,
 )
 from toolpost.machine import events as ev
 from toolpost.machine.access import NO_TENANT, Access, Principal
+from toolpost.machine.calls.transitions import CallState, run_of
 from toolpost.machine.history.conversation import (
     Followed,
     LoadedRun,
@@ -128,7 +130,8 @@ def _placed(transaction: Transaction, new: NewRun) -> ev.Opened:
     leases.lock(transaction, after)  # against a purge, an erasure and a resume
     previous = load_state(transaction, after)
     check_can_follow(previous, named=opened.name is not None)
-    return open_next_turn(opened, previous, _followed(transaction, previous))
+    followed, undone = _followed(transaction, previous), _reversed_since(transaction, previous)
+    return open_next_turn(opened, previous, followed, undone)
 
 
 def _lock_name(transaction: Transaction, opened: ev.Opened) -> Row | None:
@@ -163,6 +166,14 @@ def _followed(transaction: Transaction, previous: RunState) -> list[Followed]:
         told, now = (fold_stored(transaction, run_id, some) for some in (events[:head], events))
         followed.append(Followed(told, now))
     return followed
+
+
+def _reversed_since(transaction: Transaction, previous: RunState) -> list[CallState]:
+    """The conversation's calls that were undone or released after that turn began."""
+    sql = "SELECT id FROM toolpost_calls WHERE conversation = ? AND reversed_at > ? ORDER BY id"
+    ids = transaction.column("id", sql, (previous.repeat_scope, previous.opened.at))
+    turns = [each.run for each in load_each(transaction, map(run_of, ids))]
+    return [call for turn in turns for call in turn.calls.values() if call.id in ids]
 
 
 def _insert(transaction: Transaction, loaded: LoadedRun, new: NewRun, held: bool) -> None:

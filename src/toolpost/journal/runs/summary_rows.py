@@ -19,7 +19,7 @@ _TELLING_LENGTH = 4  # a title with fewer of a value's characters gives nothing 
 
 _CALL_UPDATE = updating(
     *("run_id, id", "status", "approver", "other_approver", "cost", "spent_at"),
-    *("is_rival", "key", "expires", "deployed", "is_reopened", "is_kept"),
+    *("is_rival", "key", "expires", "deployed", "is_reopened", "is_kept", "reversed_at"),
 )
 _REQUEST_UPDATE = updating(
     "run_id, number", "input_tokens", "output_tokens", "cache_read_tokens", "cost", "currency"
@@ -92,6 +92,7 @@ def _call_row(state: RunState, call: CallState) -> Row:
         "other_approver": call.escalated_to or min(call.seen_by - {call.approver}, default=None),
         "is_reopened": int(call.reopening is not None),
         "is_kept": int(bool(call.values and call.values.kept)),
+        "reversed_at": call.reversed_at,
         "at": call.asked,
         "cost": format_amount(call.cost) if has_cost else None,
         "spent_at": (call.started or call.asked) if has_cost else None,

@@ -7,7 +7,7 @@ from toolpost.basics.json_text import loads, loads_strict
 from toolpost.basics.text import cut_to_bytes
 from toolpost.machine import events as ev
 from toolpost.machine.calls import outcomes
-from toolpost.machine.calls.identity import by_value
+from toolpost.machine.calls.identity import are_same_values, by_value
 from toolpost.machine.calls.outcomes import Outcome
 from toolpost.machine.calls.transitions import OPEN, CallState
 from toolpost.machine.state import RunState
@@ -20,13 +20,18 @@ _OTHER_STEPS = "Its function now asks for other steps than those recorded, so no
 
 def value_of(call: CallState) -> Any:
     """A done call's result as a JSON value. None if it repeated a call whose words are gone."""
-    text = call.original if call.repeat_of else call.result
+    text = call.original if call.repeat_of else call.whole or call.result
     if text is None or call.is_text:
         return text
     try:
         return loads(text)
     except (ValueError, RecursionError):
         return text
+
+
+def needs_whole_result(call: CallState) -> bool:
+    """Whether the application's own code reads it, which a cut would break."""
+    return call.is_step or (call.offer is not None and call.offer.can_undo)
 
 
 def standing_of_steps(action: CallState) -> str:
@@ -154,11 +159,24 @@ def is_wanted(step: CallState) -> bool:
 def is_partly_done(state: RunState) -> bool:
     """Whether one of a run's writes stands, and a later one did not succeed at any try."""
     writes = [call for call in state.calls.values() if call.has_effect and call.parent is None]
-    has_one_done, missing = False, set()
+    has_one_done, missing = False, list[CallState]()
     for call in writes:
-        if call.status in ("failed", "denied", "expired") and has_one_done:
-            missing.add(call.tool)
+        if call.is_half_done or (has_one_done and _was_not_made(call)):
+            missing.append(call)
         elif call.status in (*OPEN, "done"):
             has_one_done |= call.stands
-            missing.discard(call.tool)
+            missing = [each for each in missing if not _is_another_try(each, call)]
     return bool(missing)
+
+
+def _was_not_made(call: CallState) -> bool:
+    """A call that was only written wrongly, or was a repeat, leaves nothing undone."""
+    is_turned_away = call.status == "refused" and call.rule not in ("schema", "repeat")
+    return is_turned_away or call.status in ("failed", "denied", "expired")
+
+
+def _is_another_try(first: CallState, second: CallState) -> bool:
+    has_same_key = first.key is not None and first.key == second.key
+    return first.tool == second.tool and (
+        has_same_key or are_same_values(first.given, second.given)
+    )

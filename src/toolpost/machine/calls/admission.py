@@ -483,6 +483,8 @@ def _warnings(state: RunState, call: CallState, claims: Claims) -> dict[str, tup
             f"It may repeat {peer.id}, which {standing}. That call spelt its key in another way, "
             "or was of a tool that may since have been renamed."
         )
+        if peer.status == "failed":
+            words = f"It repeats {peer.id}, which was left half done. Some of its steps may stand."
         details = f"Its arguments were {peer.arguments}" if peer.arguments else ""
         warnings[peer.id] = ("repeat", f"{words} {details}".strip())
     if state.opened.at < claims.restored and not call.was_cleared:

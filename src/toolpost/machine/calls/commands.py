@@ -343,7 +343,9 @@ def why_not_released(call: CallState) -> str | None:
         return f"is {call.status}. {only} can be released"
     if any(each.is_being_undone for each in (call, *call.steps)):
         return "is being undone"
-    return f"was a repeat, and did not run. Release {call.repeat_of}" if call.repeat_of else None
+    if call.repeat_of and call.claim is None:  # otherwise it holds the key of a call that is lost
+        return f"was a repeat, and did not run. Release {call.repeat_of}"
+    return None
 
 
 def undo(state: RunState, call: CallState, access: Access, reason: str) -> list[ev.Event]:

@@ -55,6 +55,8 @@ class Outcome(NamedTuple):
     is_text: bool = False  # it returned a string
     note: str = ""  # for staff
     original: str | None = None
+    whole: str | None = None
+    repeat_of: str | None = None
     found: tuple[str, ...] = ()  # the tools that a search gave
 
 
@@ -84,7 +86,13 @@ def happened(
 
 def _returned(call: CallState, outcome: Outcome) -> ev.Returned:
     return ev.Returned(
-        call.id, outcome.text, outcome.attachments, outcome.is_text, outcome.original
+        call.id,
+        outcome.text,
+        outcome.attachments,
+        outcome.is_text,
+        outcome.original,
+        outcome.whole,
+        outcome.repeat_of,
     )
 
 

@@ -192,12 +192,14 @@ class CallState:
     completion: ev.Completed | None = None
     settlement: ev.Settled | None = None
     release: ev.Released | None = None
+    reversed_at: float | None = None  # when it was undone, or released
 
     finished: float | None = None
     result: str | None = None
     is_text: bool = False
     found: tuple[str, ...] = ()  # by a search
     original: str | None = None  # as `Returned` or `Repeated` has it
+    whole: str | None = None  # as `Returned` has it
     attachments: tuple[Attachment, ...] = ()
     repeat_of: str | None = None
     rule: ev.Rule | None = None
@@ -225,7 +227,12 @@ class CallState:
     @property
     def stands(self) -> bool:
         """Whether it had an effect of its own, which has not been reversed."""
-        return self.status == "done" and self.has_effect and self.counts
+        return self.status == "done" and self.has_effect and self.counts and not self.repeat_of
+
+    @property
+    def is_half_done(self) -> bool:
+        """Of an action that a person settled as not finished, while some of its steps stand."""
+        return self.status == "failed" and any(step.stands for step in self.steps)
 
     @property
     def arguments(self) -> str:
@@ -355,11 +362,12 @@ def advance(call: CallState, event: ev.CallEvent, approval_seconds: float) -> No
             call.undo_request, call.is_being_undone, call.was_undo_tried = event, True, True
             _forget_undo_tries(call)
         case ev.Undone():
-            call.is_being_undone, call.note = False, ""
+            call.is_being_undone, call.note, call.reversed_at = False, "", event.at
         case ev.UndoFailed():
             call.is_being_undone, call.note = False, event.why
         case ev.Released():
             call.release, call.keeps_key = event, False
+            call.reversed_at = event.at if call.status == "done" else None
             what = "was undone" if call.status == "done" else "did not happen"
             call.note = f"It {what}, and {event.by} released it. {event.reason}".strip()
         case ev.Contradicted():
@@ -437,7 +445,9 @@ def _finish(call: CallState, event: ev.Result) -> None:
     match event:
         case ev.Returned():
             call.attachments, call.is_text = event.attachments, event.is_text
-            call.original = event.original
+            call.original, call.whole = event.original, event.whole
+            if event.repeat_of:
+                call.repeat_of, call.rule = event.repeat_of, "repeat"
         case ev.Failed():
             call.keeps_key, call.note = event.keeps_key, event.note or call.note
         case ev.Repeated():
@@ -453,7 +463,7 @@ def _finish(call: CallState, event: ev.Result) -> None:
 
 def _contradict(call: CallState, event: ev.Contradicted) -> None:
     call.result, call.flagged = event.result, True
-    call.release, call.repeat_of, call.keeps_key = None, None, False
+    call.release, call.reversed_at, call.repeat_of, call.keeps_key = None, None, None, False
     if call.claim is None:
         lost = ev.Suspended(call.id, idempotency_key=call.idempotency_key, at=event.at)
         _claim(call, lost, call.hold.draws if call.hold else ())

@@ -178,7 +178,10 @@ def _is_same_place(first: ev.Opened, opened: ev.Opened, after: str | None) -> bo
 
 
 def open_next_turn(
-    opened: ev.Opened, previous: RunState, followed: Sequence[Followed]
+    opened: ev.Opened,
+    previous: RunState,
+    followed: Sequence[Followed],
+    undone: Sequence[CallState] = (),
 ) -> ev.Opened:
     """The opening of a turn that comes after `previous`, with news of the turns left behind."""
     unfinished = [turn for turn in (*(each.now for each in followed), previous) if _may_act(turn)]
@@ -193,7 +196,7 @@ def open_next_turn(
         base=base,
         found=tuple(previous.found),
         follows=tuple((turn.id, turn.head) for turn in unfinished),
-        news="\n".join(filter(None, [opened.news, _news(followed, previous)])),
+        news="\n".join(filter(None, [opened.news, _news(followed, undone, previous)])),
     )
 
 
@@ -201,18 +204,20 @@ def _may_act(turn: RunState) -> bool:
     return turn.status in UNFINISHED or bool(turn.batch)
 
 
-def _news(followed: Sequence[Followed], previous: RunState) -> str:
-    lines = []
+def _news(followed: Sequence[Followed], undone: Sequence[CallState], previous: RunState) -> str:
+    # An action's own result has told of the steps that it undid.
+    news = {call.id: call for call in undone if not (call.parent and call.parent.status != "done")}
     for told, now in followed:
         for call in now.calls.values():
             before = told.calls.get(call.id)
             changed = before.status != call.status if before else call.has_effect
             if changed and call.parent is None:
-                lines.append(describe(call, _NEWS_TOKENS))
+                news[call.id] = call
+    lines = [describe(call, _NEWS_TOKENS) for call in news.values()]
     unheard = previous.opened.news if never_fitted(previous) else ""
     if not lines:
         return unheard
-    heading = "[From the system, not the user] This became of calls that were pending:"
+    heading = "[From the system, not the user] This became of earlier calls:"
     return "\n".join(filter(None, [unheard, heading, *lines]))
 
 

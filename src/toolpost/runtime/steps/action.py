@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from toolpost.basics.errors import UsageError
 from toolpost.basics.messages import ToolCall
+from toolpost.basics.redact import MASK
 from toolpost.machine import events as ev
 from toolpost.machine.calls import actions
 from toolpost.machine.calls.outcomes import Outcome
@@ -72,6 +73,8 @@ class _Function:
             raise UsageError("Steps run one at a time. Await each before you ask for the next.")
         if flaw := find_flaw(ToolCall("", name, text), self._run_context.state.limits):
             raise UsageError(f"The step cannot be run: {flaw.detail}.")
+        if MASK in text and MASK not in self._run_context.state.calls[self.call_id].given:
+            raise UsageError(f"A value for {name} was masked in a result. See reveal= of @tool.")
         check_no_secret(text, self._run_context.dependencies.mask)
         result: Future[Any] = Future()
         self.request = _Request(declared[name].names, text, result)

@@ -10,7 +10,7 @@ from functools import partial
 from toolpost.basics.errors import NotFoundError, StoreError, ToolError
 from toolpost.basics.json_text import is_json
 from toolpost.basics.messages import Attachment, Image
-from toolpost.basics.text import cut_to_bytes
+from toolpost.basics.text import cut_to_bytes, was_cut
 from toolpost.journal.claims import keys
 from toolpost.journal.database.base import Transaction
 from toolpost.journal.runs import leases
@@ -18,6 +18,7 @@ from toolpost.journal.runs.append import Change, append
 from toolpost.journal.runs.read import load_run
 from toolpost.machine import events as ev
 from toolpost.machine.calls import outcomes
+from toolpost.machine.calls.actions import needs_whole_result
 from toolpost.machine.calls.outcomes import Outcome
 from toolpost.machine.calls.transitions import CallState, run_of
 from toolpost.machine.decide import ending_at_once
@@ -48,6 +49,7 @@ from toolpost.tools.tool import Tool
 
 STORE_WAIT_SECONDS = 30.0  # then the driver raises, and the heartbeat keeps the result
 UNWRITTEN_SECONDS = 0.01  # for which a free read may run before its start is stored
+WHOLE_RESULT_BYTES = 2**22  # that an action or an undo is given
 
 _RETRY_SECONDS = 0.25  # times the attempts so far
 _POLL_SECONDS = 0.25
@@ -92,7 +94,7 @@ class _Running:
         self.transaction, instead = None, None
         if self.tool.policy.transaction is not None:
             self.transaction = ToolTransaction(run_context, self.tool, self.call, context)
-            instead = partial(self.transaction.run, partial(outcome_of, run_context, self.tool))
+            instead = partial(self.transaction.run, self._outcome_of)
         with self.span.current():
             self.attempt = Attempt(self.tool, context, instead)
 
@@ -125,7 +127,14 @@ class _Running:
             return ending.value
         if isinstance(ending.value, Deferral):
             return Outcome("deferred", until=self._run_context.now() + ending.value.seconds)
-        return outcome_of(self._run_context, self.tool, ending.value)
+        return self._outcome_of(ending.value)
+
+    def _outcome_of(self, value: object) -> Outcome:
+        outcome = outcome_of(self._run_context, self.tool, value)
+        if not (needs_whole_result(self.call) and was_cut(outcome.text)):
+            return outcome
+        whole = outcome_of(self._run_context, self.tool, value, WHOLE_RESULT_BYTES)
+        return outcome._replace(whole=whole.text, is_text=whole.is_text)
 
 
 def failure_of(run_context: RunContext, call: CallState, raised: BaseException) -> Outcome:
@@ -163,13 +172,14 @@ def _cause_of(error: BaseException) -> ev.DoubtCause:
     return "error"
 
 
-def outcome_of(run_context: RunContext, tool: Tool, value: object) -> Outcome:
-    mask, limit = run_context.dependencies.mask, run_context.state.limits.result_bytes
+def outcome_of(run_context: RunContext, tool: Tool, value: object, least_room: int = 0) -> Outcome:
+    mask = run_context.dependencies.mask
+    limit = max(least_room, run_context.state.limits.result_bytes)
     if isinstance(value, SearchResult):
         return Outcome("returned", value.text, found=value.tools)
     if isinstance(value, Relayed):
         original, _ = render(value.original, limit=limit, mask=mask, reveal=tool.policy.reveal)
-        outcome = outcome_of(run_context, tool, value.value)
+        outcome = outcome_of(run_context, tool, value.value, least_room)
         return (
             outcome._replace(original=original) if is_json(original) else outcome
         )  # or it was cut

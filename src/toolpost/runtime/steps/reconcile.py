@@ -53,6 +53,8 @@ async def reconcile(run_context: RunContext, call: CallState) -> bool:
         happened, result = True, outcome.text
 
     def change(state: RunState) -> list[ev.Event]:
+        if isinstance(found, Outcome) and found.repeat_of:
+            return outcomes.happened(state.calls[call.id], found.text, outcome=found)
         return outcomes.reconciled(state, state.calls[call.id], happened, result, alive)
 
     events = change(run_context.state)

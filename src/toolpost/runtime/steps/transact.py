@@ -79,7 +79,8 @@ class ToolTransaction:
             await database_for(self._tool.policy.transaction, self._context),
         )
         sums = frozenset(checksums(call.fingerprints))
+        undoes = call.parent.id if call.is_undo and call.parent else None
         self._receipt = Receipt(
-            database, call.id, self._context.idempotency_key, sums, bool(call.key)
+            database, call.id, self._context.idempotency_key, sums, bool(call.key), undoes
         )
         return self._receipt

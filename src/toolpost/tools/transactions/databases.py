@@ -9,7 +9,7 @@ import inspect
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -76,6 +76,10 @@ class Link(ABC):
                 with suppress(Exception):  # the connection may be gone
                     self.run(self.reset)
 
+    def before_each_commit(self, prepare: Callable[[], None]) -> AbstractContextManager[None]:
+        """If `prepare` raises, the commit becomes a rollback. Django lets no tool commit."""
+        return nullcontext()
+
     def for_async_tool(self) -> Any:
         raise UsageError("An async tool's transaction must be an AsyncEngine.")
 
@@ -109,6 +113,22 @@ class _EngineLink(Link):
 
     def driver(self) -> Any:
         return self.connection.connection.driver_connection
+
+    @contextmanager
+    def before_each_commit(self, prepare: Callable[[], None]) -> Iterator[None]:
+        def listener(connection: sqlalchemy.Connection) -> None:
+            try:
+                prepare()
+            except Exception:
+                if not connection.invalidated:  # SQLAlchemy would pool it with the work still open
+                    connection.dialect.do_rollback(connection.connection)
+                raise
+
+        sqlalchemy.event.listen(self.connection, "commit", listener)
+        try:
+            yield
+        finally:
+            sqlalchemy.event.remove(self.connection, "commit", listener)
 
     def for_async_tool(self) -> Any:
         if self._async_engine is None:

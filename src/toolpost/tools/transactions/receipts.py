@@ -2,7 +2,8 @@
 
 A receipt is the first row that its transaction writes. Its call's id and its idempotency key are
 each unique, so of any attempts at one action, only one can commit. A row with no key is a fence:
-it shuts out every attempt at a call that has failed, even one whose process is frozen.
+it shuts out every attempt at a call that has failed, even one whose process is frozen. An undo
+marks the receipt that it reverses, and the action's next key follows from it, as in the journal.
 """
 
 import json
@@ -13,10 +14,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from toolpost.basics.errors import ToolError, UsageError
+from toolpost.machine.calls.identity import idempotency_key_from
 from toolpost.machine.calls.outcomes import HAPPENED, NOTHING_CHANGED, Outcome
 from toolpost.tools.context import Context, Deferral
 from toolpost.tools.execution import UnreachableError, is_async
@@ -38,7 +41,8 @@ _MOST_LOSSES = 3  # of the connection, after which the call is tried again later
 _RETRY_SHARE = 0.8  # of the tool's timeout, for which deadlocks and their like are tried again
 _TABLE = """CREATE TABLE toolpost_receipts (
     call_id VARCHAR(96) NOT NULL PRIMARY KEY, idempotency_key VARCHAR(96) UNIQUE,
-    checksums VARCHAR(96), is_keyed SMALLINT NOT NULL, made BIGINT NOT NULL, result {text}
+    checksums VARCHAR(96), is_keyed SMALLINT NOT NULL, made BIGINT NOT NULL, result {text},
+    is_undone SMALLINT NOT NULL DEFAULT 0
 ){options}"""
 _INSERT = """
     INSERT INTO toolpost_receipts (call_id, idempotency_key, checksums, is_keyed, made)
@@ -78,6 +82,7 @@ class Receipt:
     key: str
     checksums: frozenset[str]  # of the call's arguments
     is_keyed: bool
+    undoes: str | None = None  # a call's id
     # In microseconds, so that it also tells this attempt's row from another's.
     _made: int = field(default_factory=lambda: time.time_ns() // 1000)
 
@@ -94,6 +99,8 @@ class Receipt:
             except NoTableError:
                 raise
             except Exception as error:
+                if isinstance(error, _TakenError) and (after_undo := self._after_undo()):
+                    return after_undo.transact(tool, context, outcome_of)
                 losses += is_lost(error)
                 can_wait = losses < _MOST_LOSSES and time.time() < give_up
                 if (is_lost(error) or isinstance(error, _BlockedError)) and not can_wait:
@@ -112,10 +119,7 @@ class Receipt:
             return self.find() or Outcome("declined", NOTHING_CHANGED)
 
     def find(self) -> Outcome | None:
-        sql = "SELECT * FROM toolpost_receipts WHERE idempotency_key = :key"
-        _prepare(self.database)
-        with self.database.transaction() as link:
-            row = next(iter(link.run(sql, key=self.key).rows), None)
+        _, row = self._standing()
         if row is None:
             return None
         if row["call_id"] == self.call_id:
@@ -124,7 +128,24 @@ class Receipt:
         theirs = set(row["checksums"].split())
         if theirs and self.checksums and theirs.isdisjoint(self.checksums):
             return Outcome("declined", _OTHER_ARGUMENTS)
-        return Outcome("returned", _REPEAT)
+        return Outcome("returned", _REPEAT, repeat_of=row["call_id"])
+
+    def _standing(self) -> tuple[str, dict[str, Any] | None]:
+        """The action's key, past those of other calls that were undone, and its receipt if any."""
+        sql, key = "SELECT * FROM toolpost_receipts WHERE idempotency_key = :key", self.key
+        _prepare(self.database)
+        with self.database.transaction() as link:
+            while row := next(iter(link.run(sql, key=key).rows), None):
+                if row["call_id"] == self.call_id or not row["is_undone"]:
+                    break
+                key = idempotency_key_from(key)
+        return key, row
+
+    def _after_undo(self) -> "Receipt | None":
+        """Only a journal that has lost an undo gives a key that was undone."""
+        with _as_unreachable(self.database):
+            key, _ = self._standing()
+        return None if key == self.key else replace(self, key=key)
 
     def give_up_result(self, unfinished: Callable[[Sequence[str]], set[str]]) -> None:
         """The journal has it now. Once an hour this also tidies what other calls have left."""
@@ -150,9 +171,10 @@ class Receipt:
     ) -> Outcome:
         with self.database.transaction() as link:
             _end_if_idle(link, tool.policy.timeout)
-            self._insert(link, self.key)
+            self._begin(link)
             connection = link.for_async_tool() if is_async(tool.function) else link.connection
-            value = wait_for(tool.call_with(replace(context, _connection=connection)))
+            with link.before_each_commit(partial(self._put_back, link)):
+                value = wait_for(tool.call_with(replace(context, _connection=connection)))
             if isinstance(value, Deferral):
                 raise UsageError("A tool with transaction= cannot defer its outcome.")
             outcome = outcome_of(value)
@@ -160,9 +182,21 @@ class Receipt:
             result = json.dumps([outcome.text or HAPPENED, outcome.is_text])
             own = f"{sql} AND made = :made"
             if not link.run(own, result=result, id=self.call_id, made=self._made).changed:
-                self._insert(link, self.key)  # the tool rolled the first one back
+                self._begin(link)  # the tool rolled the first one back
                 link.run(sql, result=result, id=self.call_id)
         return outcome
+
+    def _begin(self, link: Link) -> None:
+        self._insert(link, self.key)
+        if self.undoes:
+            sql = "UPDATE toolpost_receipts SET is_undone = 1 WHERE call_id = :id"
+            link.run(sql, id=self.undoes)
+
+    def _put_back(self, link: Link) -> None:
+        """A tool that rolls back and then commits by itself must commit a receipt too."""
+        sql = "SELECT 1 AS one FROM toolpost_receipts WHERE call_id = :id AND made = :made"
+        if not link.run(sql, id=self.call_id, made=self._made).rows:
+            self._begin(link)
 
     def _insert(self, link: Link, key: str | None) -> None:
         row: dict[str, Any] = {"call_id": self.call_id, "key": key, "made": self._made}
