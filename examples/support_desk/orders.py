@@ -22,4 +22,4 @@ def get_order(ctx: Context[Shop], order_id: OrderId) -> Row:
     """Give the status and the total of one order."""
     if order := ctx.deps.order(order_id):
         return order
-    raise ToolError(f"This customer has no order {order_id}.")
+    raise ToolError(f"There is no order {order_id} in this account.")

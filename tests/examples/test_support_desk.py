@@ -54,7 +54,7 @@ def test_a_message_is_kept_until_it_is_accepted_and_is_sent_once(ana, provider):
     expect(ana.get_by_text("Let me")).to_be_visible()
     for page in (other, ana):
         say(page, "Second")
-        expect(page.locator("#problem")).to_contain_text("the assistant is still answering")
+        expect(page.locator("#problem")).to_contain_text("the assistant was still answering")
         expect(page.get_by_label("Your message")).to_have_value("Second")
     go_on.set()
     expect(ana.locator("#chat:not([aria-busy])")).to_contain_text("Let me think.")

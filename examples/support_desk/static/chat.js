@@ -47,7 +47,7 @@ async function* chunksOf(response) {
 // Words are shown as they arrive, and then the stored conversation takes their place.
 async function send(message, onAccepted) {
   if (chat.ariaBusy) {
-    problem.textContent = "Not sent: the assistant is still answering. Send it again in a moment.";
+    problem.textContent = "Not sent: the assistant was still answering. Send it again in a moment.";
     return;
   }
   chat.ariaBusy = "true";
@@ -63,10 +63,13 @@ async function send(message, onAccepted) {
     const reply = add(live, "p", "assistant");
     live.scrollIntoView({ block: "end" });
     for await (const chunk of chunksOf(response)) {
-      if (chunk.type === "text-delta") reply.textContent += chunk.delta;
+      if (chunk.type !== "text-delta") continue;
+      const wasInSight = live.getBoundingClientRect().bottom <= innerHeight;
+      reply.textContent += chunk.delta;
+      if (wasInSight) live.scrollIntoView({ block: "end" });
     }
   } catch (error) {
-    const why = error.status === 409 ? "the assistant is still answering" : "something went wrong";
+    const why = error.status === 409 ? "the assistant was still answering" : "something went wrong";
     if (!live) problem.textContent = `Not sent: ${why}. Send it again in a moment.`;
   }
   chat.ariaBusy = null;
@@ -74,13 +77,14 @@ async function send(message, onAccepted) {
 }
 
 // The text leaves its box only once the server has accepted it.
-function say(text) {
+function say(text, isTyped) {
+  if (!text.trim()) return;
   if (unsent?.parts[0].text !== text) {
     unsent = { id: crypto.randomUUID(), role: "user", parts: [{ type: "text", text }] };
   }
   return send(unsent, () => {
     unsent = undefined;
-    if (form.text.value.startsWith(text)) form.text.value = form.text.value.slice(text.length);
+    if (isTyped && form.text.value.startsWith(text)) form.text.value = form.text.value.slice(text.length);
     sessionStorage.setItem(draft, form.text.value);
   });
 }
@@ -90,7 +94,8 @@ function showQuestion(box, message, part) {
   add(card, "p", "", part.approval.requestReason);
   for (const [label, approved] of [["Confirm", true], ["Cancel", false]]) {
     const answer = { ...part, state: "approval-responded", approval: { id: part.approval.id, approved } };
-    add(card, "button", approved ? "" : "plain", label).onclick = () => send({ ...message, parts: [answer] });
+    add(card, "button", approved ? "" : "plain", label).onclick = (event) =>
+      event.detail < 2 && send({ ...message, parts: [answer] });
   }
 }
 
@@ -103,7 +108,8 @@ function draw(box, message) {
       showQuestion(box, message, part);
     } else if (part.toolCallId) {
       const name = part.type.replace("tool-", "").replaceAll("_", " ");
-      add(box, "p", "tool", `${name}: ${part.errorText ?? STATES[part.state] ?? "waiting"}`);
+      const state = String(part.output).startsWith("Repeat:") ? "was already done" : STATES[part.state];
+      add(box, "p", "tool", `${name}: ${part.errorText ?? state ?? "waiting"}`);
     }
   }
   const ending = message.role === "assistant" && ENDINGS[message.metadata?.status];
@@ -151,7 +157,7 @@ async function refresh() {
 
 form.onsubmit = (event) => {
   event.preventDefault();
-  say(form.text.value);
+  say(form.text.value, true);
 };
 form.text.value = sessionStorage.getItem(draft) ?? "";
 form.text.oninput = () => sessionStorage.setItem(draft, form.text.value);

@@ -290,6 +290,9 @@ _FLAG_OF_TAGS = re.compile(
 )
 
 
+_SPACES = "\xa0\u202f" + "".join(map(chr, range(0x2000, 0x200B)))  # that have a width
+
+
 def printable(text: str, keep: str = "") -> str:
     """Write control and invisible characters as escapes, so that they are seen and not obeyed."""
     if text.isprintable() and (text.isascii() or not _BLANK.search(text)):
@@ -301,7 +304,7 @@ def prose(text: str) -> str:
     """As `printable`, for running text: line breaks, tabs and the joiners of emoji stay."""
     pieces = _FLAG_OF_TAGS.split(text.replace("\r\n", "\n"))
     pieces[::2] = [
-        printable(each, "\n\t\u200c\u200d\ufe0f\xa0\u2009\u202f") for each in pieces[::2]
+        printable(each, f"\n\t\u200c\u200d\ufe0e\ufe0f{_SPACES}") for each in pieces[::2]
     ]
     return "".join(pieces)
 

@@ -13,25 +13,24 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
-from weakref import WeakMethod
+from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
 _RESERVE_POLL_SECONDS = 0.1
 
-_resets: set[WeakMethod[Callable[[], None]]] = set()
+_resets: WeakKeyDictionary[object, Callable[[Any], None]] = WeakKeyDictionary()
 
 
-def after_fork(method: Callable[[], None]) -> None:
-    """Call a method in each forked child, for as long as its object lives."""
-    _resets.add(WeakMethod(method, _resets.discard))
+def after_fork(owner: T, reset: Callable[[T], None]) -> None:
+    """Reset an object in each forked child. A `WeakMethod` would sometimes raise at exit."""
+    _resets[owner] = reset
 
 
 def _reset_all() -> None:
-    for reference in list(_resets):
-        if method := reference():
-            method()
+    for owner, reset in list(_resets.items()):
+        reset(owner)
 
 
 if hasattr(os, "register_at_fork"):
@@ -52,7 +51,7 @@ class Pool:
     def __init__(self, most: int, each: int | None = None) -> None:
         self._most, self._each = most, each or most
         self._reset()
-        after_fork(self._reset)
+        after_fork(self, Pool._reset)
 
     def _reset(self) -> None:
         self._jobs: queue.SimpleQueue[tuple[Callable[[], object], str | None]] = queue.SimpleQueue()
@@ -169,7 +168,7 @@ class _LoopThread:
         # A parent's loops are kept, since collecting one would unregister the parent's sockets.
         self._loops: list[asyncio.AbstractEventLoop] = []
         self._reset()
-        after_fork(self._reset)
+        after_fork(self, _LoopThread._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

@@ -43,7 +43,7 @@ def test_a_message_leaves_its_box_only_when_it_is_accepted(desk, visit, provider
     say(page, "First")
     expect(page.get_by_text("Let me")).to_be_visible()
     say(page, "Second")
-    expect(page.get_by_text("Not sent: the assistant is still answering")).to_be_visible()
+    expect(page.get_by_text("Not sent: the assistant was still answering")).to_be_visible()
     go_on.set()
     expect(page.get_by_text("Let me think.", exact=True)).to_be_visible()
 
@@ -102,3 +102,20 @@ def test_every_chat_can_be_reached(desk, visit):
     page.get_by_role("link", name="Older chats").click()
     page.get_by_role("link", name="Chat number 0.").click()
     expect(page.locator(".said.user")).to_contain_text("Chat number 0.")
+
+
+def test_a_message_that_is_turned_away_does_not_stop_the_following_of_a_reply(
+    desk, visit, provider
+):
+    go_on = threading.Event()
+    provider.script(paused("line\n" * 80, "line\n" * 80 + "The end.", go_on))
+    page = visit("ana", "/chat")
+    say(page, "First")
+    expect(page.locator("[data-writing]")).to_contain_text("line")
+    say(page, "Second")
+    expect(page.get_by_text("Not sent")).to_be_visible()
+    go_on.set()
+    expect(page.locator("#turns")).to_contain_text("The end.")
+    gap = "chat => chat.scrollHeight - chat.scrollTop - chat.clientHeight"
+    assert page.locator("[data-follow]").evaluate(gap) < 40
+    expect(page.locator("#cue")).to_be_hidden()

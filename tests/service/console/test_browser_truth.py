@@ -12,8 +12,8 @@ from playwright.sync_api import expect
 from support.browser import PHONE, button
 from support.console import LONG_ID, Desk, app_of
 from support.system import eventually, serving
-from toolpost import Agent, Context, Limits, ToolError, tool
-from toolpost.testing import ScriptedModel
+from toolpost import Agent, Context, Limits, Tool, ToolError, tool
+from toolpost.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.slow
 
@@ -197,6 +197,7 @@ def test_a_long_id_stays_inside_a_phones_bar(desk, visit):
 
 
 def test_the_stop_switch_appears_on_an_open_page_with_who_and_why(desk, visit):
+    desk.refund("A1")
     page = visit("sam")
     desk.agent.sync.disable("refund", by=desk.person("ops"), reason="bad prompt")
     expect(page.locator("#banner")).to_have_text(re.compile(r"refund \(ops: bad prompt\)"))
@@ -286,3 +287,41 @@ class TestAnotherApplication:
         expect(page.locator("#standing")).to_contain_text(
             "not finished. These steps stand: reserve."
         )
+
+
+@on_sqlite
+def test_a_colleagues_edit_reaches_an_open_list_and_takes_no_typed_value(desk, visit):
+    call = desk.refund("A1", 900)
+    page = visit("fay", f"/calls/{call}/edit")
+    page.get_by_label("amount").fill("833.33")
+    desk.agent.sync.approve(call, by=desk.person("fin"), arguments={"amount": 840})
+    expect(page.locator("#rows .headline")).to_have_text("Refund 840 for A1")
+    expect(page.locator("#values")).to_contain_text("840")
+    page.goto(page.url)
+    expect(page.get_by_label("amount")).to_have_value("833.33")
+
+
+def test_an_edit_leaves_out_what_was_left_out_and_a_later_read_hides_no_denial(tmp_path, browser):
+    schema = {"properties": {"count": {"type": "integer"}, "insured": {"type": "boolean"}}}
+    definition, shipped = {"name": "ship", "input_schema": {"type": "object"} | schema}, []
+    rules = {"effect": "write", "approver": "support", "editable": {"count", "insured"}}
+    ship = Tool.from_schema(definition, lambda ctx, given: shipped.append(given), **rules)
+    look = tool(effect="read", name="look")(lambda: None)
+    model = ScriptedModel(call("ship", count=9), call("look"), "Sorry.")
+    agent = Agent(model, [ship, look], store=tmp_path / "runs.db")
+    with serving(app_of(agent, tmp_path)) as url, browser.new_context() as context:
+        desk, page = Desk(url, agent, tmp_path, "shop0"), context.new_page()
+        edited = agent.sync.call(ship, {"count": 1}, desk.person("ana"))
+        page.goto(f"{url}/console/calls/{edited.id}/edit")
+        page.locator("[name=token]").fill(desk.token("sam"))
+        page.keyboard.press("Enter")
+        page.get_by_label("count").fill("０2")
+        button(page, "Review").click()
+        page.locator(".bar .yes").click()
+        assert eventually(lambda: shipped) == [{"count": 2}]
+
+        denied = desk.say("Ship").pending[0].id
+        agent.sync.deny(denied, by=desk.person("sam"))
+        desk.until_done(denied)
+        with closing(desk.client("ops")) as ops:
+            assert f"Denied {desk.run_of(denied).id}" in ops.read(f"/runs/{desk.run_of(denied).id}")

@@ -147,3 +147,20 @@ def test_the_audits_form_keeps_every_filter_for_the_download(desk):
     page = desk.client("ops").get("/console/audit?label=a%3Db&effect=write&status=done").text
     assert 'name="label" value="a=b"' in page
     assert "<option selected>write" in page and 'name="status" value="done"' in page
+
+
+def test_a_search_outlasts_a_cancel_and_any_own_address_outlasts_signing_in(desk):
+    run, ops = desk.run_of(desk.refund("A1")).id, desk.client("ops")
+    assert ops.submit(f"/console/runs/{run}/cancel?q=A1").url.query == b"q=A1"
+    assert f'{run}?q=A1"' in ops.get(f"/console/runs/{run}/conversation?q=A1").text
+    for wanted, is_kept in (("/chat/%E9%80%80", 1), ("/runs?q=a@b.com", 1), ("/%2e%2e/x", 0)):
+        landed = ops.submit("/console/login", token=desk.token("ops"), next=wanted).url
+        assert landed.raw_path.decode() == "/console" + wanted * is_kept
+
+
+def test_a_customer_does_not_read_why_staff_released_a_call(desk):
+    desk.client("sam").submit(f"/console/calls/{(call := desk.refund('A1'))}/approve")
+    desk.until_done(call)
+    desk.agent.sync.release(call, by=desk.person("sam"), reason="suspected fraud")
+    pages = [desk.client(name).read(f"/calls/{call}") for name in ("sam", "ana")]
+    assert ["suspected fraud" in page for page in pages] == [True, False]

@@ -60,7 +60,7 @@ class Postgres(Database):
         self._idle: list[Pipeline] = []
         self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
         weakref.finalize(self, _close_all, self._idle)
-        after_fork(self._disown_connections)
+        after_fork(self, Postgres._disown_connections)
 
     def read_now(self, work: Work[T], seconds: float | None = None) -> T:
         return self._run(work, seconds, in_transaction=False)

@@ -27,7 +27,7 @@ class Heartbeat:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._reset()
-        after_fork(self._reset)
+        after_fork(self, Heartbeat._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

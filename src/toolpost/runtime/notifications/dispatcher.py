@@ -90,7 +90,7 @@ class NoticeDispatcher:
         self._database = database
         self._config = config
         self._reset()
-        after_fork(self._reset)
+        after_fork(self, NoticeDispatcher._reset)
         _dispatchers.add(self)
 
     def _reset(self) -> None:

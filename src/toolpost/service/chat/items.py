@@ -196,7 +196,7 @@ class ItemBuilder:
             yield Result(
                 call.id,
                 _outcome(loaded, call),
-                is_done=call.status == "done",
+                is_done=call.status == "done" and not call.release,
                 refused_approval=approval_id(call) if is_refused else None,
             )
 
@@ -230,6 +230,8 @@ class ItemBuilder:
 
 
 def _outcome(loaded: LoadedRun, call: CallState) -> str:
+    if call.status == "done" and call.release:
+        return _NOT_DONE["undone"]
     if call.status == "done":
         return result_of(loaded, call) or ""
     why = visibility.refusal_for_customer(loaded, call)

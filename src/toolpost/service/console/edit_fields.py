@@ -1,7 +1,6 @@
 """The fields in which an approver changes arguments, and reading what they typed."""
 
 import re
-import unicodedata
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +12,9 @@ from toolpost.machine.history.conversation import LoadedRun
 Kind = Literal["text", "number", "integer", "choice", "json"]
 
 _FORMS = {"number": r"-?[0-9]+(\.[0-9]+)?", "integer": r"-?[0-9]+"}
+_LEADING_ZEROS = re.compile(r"^0+(?=[0-9])")
+# As a Chinese keyboard types them.
+_FROM_FULL_WIDTH = str.maketrans("０１２３４５６７８９－．。", "0123456789-..")
 
 
 class Field(NamedTuple):
@@ -22,6 +24,7 @@ class Field(NamedTuple):
     typed: str
     choices: dict[str, Any]  # by the text that stands for each
     may_be_empty: bool
+    is_sensitive: bool
 
     @property
     def is_changed(self) -> bool:
@@ -45,8 +48,7 @@ class Field(NamedTuple):
             return self.choices.get(text, NotImplemented)
         if self.kind == "json":
             return loads_strict(text)
-        # A Chinese keyboard types digits and stops of full width.
-        text = unicodedata.normalize("NFKC", text).replace("。", ".").strip()
+        text = _LEADING_ZEROS.sub("", text.translate(_FROM_FULL_WIDTH).strip())
         if not re.fullmatch(_FORMS[self.kind], text):
             return NotImplemented
         return text if isinstance(self.before, str) else loads_strict(text)
@@ -69,7 +71,8 @@ def fields_of(loaded: LoadedRun, call: CallState, form: Mapping[str, Any]) -> li
                 before,
                 typed=str(form.get(f"argument.{name}", _as_typed(before))),
                 choices={_as_typed(each): each for each in choices if each is not None},
-                may_be_empty="null" in types,
+                may_be_empty="null" in types or name not in arguments,
+                is_sensitive=name in call.sensitive,
             )
         )
     return fields

@@ -10,7 +10,7 @@ from toolpost.service.console.sessions import SESSION_COOKIE, SESSION_SECONDS
 
 router = APIRouter()
 
-_OWN_PATH = re.compile(r"(/\w[\w%.~-]*)*(\?[\w%.~+=&*-]*)?", re.ASCII)
+_OWN_PATH = re.compile(r"(/(?!\.|%2[eE])[\w%.~-]+)*(\?[!-~]*)?", re.ASCII)
 
 
 @router.get("/")

@@ -56,12 +56,14 @@ async def run(viewer: ReadingPage, params: QueryParams, run_id: str) -> Response
 
 
 @router.get("/{run_id}/conversation")
-async def conversation(viewer: ReadingPage, run_id: str, page: PageNumber = 1) -> Response:
+async def conversation(
+    viewer: ReadingPage, params: QueryParams, run_id: str, page: PageNumber = 1
+) -> Response:
     found = await viewer.engine.read(find_run, viewer.access, run_id)
     turns = await viewer.engine.read(search.turns, found, None, TURNS_A_PAGE, page - 1)
     return viewer.browser.page(
         "conversation.html",
-        back=f"/runs/{run_id}",
+        back=f"/runs/{run_id}{params.query()}",
         turns=[view_models.turn_view(viewer.access, turn) for turn in turns.shown],
         replaced=turns.replaced,
         page=page,
@@ -70,34 +72,38 @@ async def conversation(viewer: ReadingPage, run_id: str, page: PageNumber = 1) -
 
 
 @router.get("/{run_id}/cancel")
-async def ask_to_cancel(viewer: ReadingPage, run_id: str) -> Response:
+async def ask_to_cancel(viewer: ReadingPage, params: QueryParams, run_id: str) -> Response:
     found = await viewer.engine.read(find_run, viewer.access, run_id)
     view = view_models.run_view(viewer.access, found)
     if "cancel" not in view["actions"]:
-        return viewer.browser.go(f"/runs/{run_id}", "already_over", run_id)
+        return viewer.browser.go(f"/runs/{run_id}{params.query()}", "already_over", run_id)
     calls = [view_models.call_view(viewer.access, found, call) for call in found.run.open_calls]
-    return viewer.browser.page("cancel.html", run=view, calls=calls)
+    return viewer.browser.page("cancel.html", params=params, run=view, calls=calls)
 
 
 @router.post("/{run_id}/cancel")
-async def cancel(viewer: PostingForm, run_id: str) -> Response:
+async def cancel(viewer: PostingForm, params: QueryParams, run_id: str) -> Response:
     before = await viewer.engine.read(find_run, viewer.access, run_id)
     after = await viewer.engine.decisions.cancel(viewer.access, run_id)
     cancelled = after.run.cancelled
     is_mine = not before.run.cancelled and cancelled is not None and cancelled.by == viewer.who.id
-    return viewer.browser.go(f"/runs/{run_id}", "cancel" if is_mine else "already_over", run_id)
+    return viewer.browser.go(
+        f"/runs/{run_id}{params.query()}", "cancel" if is_mine else "already_over", run_id
+    )
 
 
 @router.post("/{run_id}/resume")
-async def resume_run(viewer: PostingForm, run_id: str, head: Annotated[int, Form()]) -> Response:
+async def resume_run(
+    viewer: PostingForm, params: QueryParams, run_id: str, head: Annotated[int, Form()]
+) -> Response:
     """`head` is the run as it was shown, so that one allowance is not given twice."""
     found = await viewer.engine.read(find_run, viewer.access, run_id)
     state = found.run
     if state.head != head or "resume" not in view_models.run_view(viewer.access, found)["actions"]:
-        return viewer.browser.go(f"/runs/{run_id}", "not_resumed", run_id)
+        return viewer.browser.go(f"/runs/{run_id}{params.query()}", "not_resumed", run_id)
     limits = None
     if not resume.reopens(state, None):
         limits = resume.renewed(state, viewer.engine.config.limits)
     owner = viewer.access.as_owner(state.principal)
     await viewer.engine.decisions.reopen_run(viewer.access, run_id, limits, owner)
-    return viewer.browser.go(f"/runs/{run_id}", "resume", run_id)
+    return viewer.browser.go(f"/runs/{run_id}{params.query()}", "resume", run_id)

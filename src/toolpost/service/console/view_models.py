@@ -12,7 +12,7 @@ from toolpost.machine.access import Access
 from toolpost.machine.calls.actions import is_partly_done
 from toolpost.machine.calls.transitions import PENDING, CallState
 from toolpost.machine.history.conversation import LoadedRun
-from toolpost.machine.state import RunState
+from toolpost.machine.state import UNFINISHED, RunState
 
 # The events that a call's history leaves out, since a neighbour says the same.
 _UNTOLD = (ev.Admitted, ev.Charged, ev.Denied, ev.Found, ev.Stepped)
@@ -96,8 +96,8 @@ def _step(loaded: LoadedRun, event: ev.Event, is_staff: bool) -> Json:
     step: Json = {"kind": type(event).__name__.lower(), "at": event.at}
     if isinstance(event, (*ACTS, ev.UndoAsked)):
         step["by"] = event.by
-    if isinstance(event, ev.Objected | ev.Released | ev.UndoAsked) or (
-        is_staff and isinstance(event, ev.Vote)
+    if isinstance(event, ev.Vote | ev.Released | ev.UndoAsked) and (
+        is_staff or isinstance(event, ev.Objected)
     ):
         step["reason"] = views.text_of(loaded, event.reason)
     return step
@@ -124,7 +124,7 @@ def run_view(access: Access, loaded: LoadedRun) -> Json:
         "actions": visibility.run_actions(access, run),
         "calls": [{"tool": call.tool, "status": _outcome(call)} for call in _own_calls(run)],
         "was_resumed": run.was_reopened and not any(call.undos for call in run.calls.values()),
-        "partly_done": is_partly_done(run),
+        "outcome": _outcome_of_run(run),
         "usage": views.usage_of(run),
         "model_cost": cost,
         "model_currency": currency,
@@ -143,6 +143,15 @@ def _outcome(call: CallState) -> str:
     if call.status == "done" and call.release:
         return "released"
     return "repeat" if call.status == "done" and call.repeat_of else call.status
+
+
+def _outcome_of_run(run: RunState) -> str:
+    """A run is `done` whatever became of its calls, so its last write speaks for it."""
+    if run.status not in UNFINISHED and is_partly_done(run):
+        return "partly_done"
+    calls = _own_calls(run)
+    telling = [call for call in calls if call.has_effect] or calls
+    return _outcome(telling[-1]) if telling and run.status == "done" else run.status
 
 
 def timeline(access: Access, loaded: LoadedRun, events: Sequence[ev.Event]) -> list[Json]:

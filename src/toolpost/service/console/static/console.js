@@ -45,7 +45,6 @@ const served = new Map(all("[data-live]").map((part) => [part.id, part.innerHTML
 const chat = document.querySelector("[data-follow]");
 
 function merge(fresh) {
-  const wasAtEnd = chat && chat.scrollHeight - chat.scrollTop - chat.clientHeight < 40;
   document.title = fresh.title;
   const changed = all("[data-live]").filter((part) => redraw(part, fresh.getElementById(part.id)));
   const added = all("#turns > *", fresh).filter((turn) => !byId(turn.id));
@@ -53,7 +52,7 @@ function merge(fresh) {
   byId("turns")?.append(...added);
   const moved = [...changed, ...added].filter((part) => "moves" in part.dataset);
   if (moved.length) arm();
-  if (moved.length && wasAtEnd) chat.scrollTop = chat.scrollHeight;
+  if (moved.length && chat && isFollowing) chat.scrollTop = chat.scrollHeight;
   pointTo(moved.find((part) => chat?.contains(part) && !isEndInSight(part)));
   mergeRows(fresh);
   const pane = document.querySelector("[data-stamp]");
@@ -127,8 +126,18 @@ function isEndInSight(part) {
   return top + 20 < end && end <= bottom + 1;
 }
 
+// Only scrolling changes these, and not a notice that makes the pane shorter.
+let isFollowing = true;
+let unseen;
+
+chat?.addEventListener("scroll", () => {
+  isFollowing = chat.scrollHeight - chat.scrollTop - chat.clientHeight < 40;
+  if (unseen && isEndInSight(unseen)) byId("cue").hidden = true;
+});
+
 function pointTo(turn) {
   if (!turn) return;
+  unseen = turn;
   const cue = Object.assign(byId("cue"), { hidden: false });
   cue.onclick = () => {
     turn.scrollIntoView({ block: "end" });
@@ -150,6 +159,7 @@ async function send(form) {
   key.value = fresh.querySelector(".composer [name=key]").value;
   if (message.value.startsWith(text)) message.value = message.value.slice(text.length);
   message.dispatchEvent(new Event("input"));
+  isFollowing = true;
   chat.scrollTop = chat.scrollHeight;
   merge(fresh);
 }
@@ -175,6 +185,10 @@ document.querySelector("[data-selects-all]")?.addEventListener("click", (event) 
 // Drafts and scroll positions last as long as the tab.
 
 function keepDrafts() {
+  const decided = document.querySelector("[data-ends-drafts]")?.dataset.endsDrafts;
+  for (const key of decided ? Object.keys(sessionStorage) : []) {
+    if (key.startsWith(`typed ${person} ${decided} `)) sessionStorage.removeItem(key);
+  }
   for (const field of all("[data-draft]")) {
     const key = `typed ${person} ${field.dataset.draft}`;
     const [kept, property] = [sessionStorage.getItem(key), field.type === "checkbox" ? "checked" : "value"];
