@@ -53,6 +53,7 @@ class Customer:
         self._random = world.random
         self._principal = principal
         self._stored_words = []
+        self._unanswered_words = []  # which may yet be stored
         self._chat = self._new_chat()
 
     async def live(self):
@@ -89,6 +90,7 @@ class Customer:
         else:
             words = options["key"] = f"words-{chat.label.removeprefix('chat-')}."
         prompt = f"{chat.label} {words}{wish}"
+        self._unanswered_words.append(words)
         if self._random.random() < 0.5:
             run_id = await self._submit(prompt, options)
         else:
@@ -97,6 +99,7 @@ class Customer:
         chat.turns.append(run_id)
         if "history" in options:
             self._world.imports.append((run_id, f"{chat.label}/a", self._world.now))
+        self._unanswered_words.remove(words)
         self._stored_words.append(words)
 
     async def _submit(self, prompt, options):
@@ -141,7 +144,7 @@ class Customer:
                 self._world.cancelled[run_id] = self._world.now
 
     async def _erase(self, chat):
-        words = list(self._stored_words)
+        words = [each for each in self._stored_words if each not in self._unanswered_words]
         try:
             await insist(self._world, lambda process: process.agent.erase(self._principal))
         finally:
