@@ -216,7 +216,8 @@ def test_whoever_approves_another_try_at_a_half_done_action_is_warned(store):
     assert (again.status, again.repeat_of) == ("waiting", first.id)
     assert "left half done" in again.note
     agent.sync.cancel(again.run_id)
-    agent.sync.release(first.id, by=LI)
+    for step in agent.sync.get(first.run_id).calls[1:3]:
+        agent.sync.release(step.id, by=LI)
     assert agent.sync.call("exchange", {"order": "A"}, ANA).note is None
 
 
@@ -249,3 +250,13 @@ def test_the_next_turn_alone_tells_the_model_that_a_call_was_reversed(store, how
     for prompt in ("And now?", "Really?"):
         agent.sync.run(prompt, conversation="c")
     assert [str(request).count("undone") for request in model.requests] == [0, 0, 0, 1, 1]
+
+
+def test_the_model_is_told_nothing_of_a_released_actions_steps():
+    model = ScriptedModel(call("exchange", order="A"), "Done.", "Yes.")
+    agent = Market().agent(None, model)
+    action = agent.sync.run("Go", conversation="c").pending[0]
+    agent.sync.resume(agent.sync.approve(action.id, by=LI).id)
+    agent.sync.release(action.id, by=LI)
+    agent.sync.run("And now?", conversation="c")
+    assert str(model.requests[-1]).count("has since been undone") == 1

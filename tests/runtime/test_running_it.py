@@ -194,11 +194,29 @@ def test_a_switch_and_the_audit_follow_a_tool_through_a_rename(store):
     waiting = pay(old)
     old.sync.disable("pay", by=OPS)
     new.sync.enable("pay_out", by=OPS)
+    new.sync.disable("pay_out", by=OPS)
+    assert pay(agent_with(store), 3).rule == "disabled"
+    new.sync.enable("pay", by=OPS)
     assert new.sync.call("pay_out", {"n": 2}, ANA).status == "waiting"
     toolpost("disable", "pay_out", "--store", store)
     assert new.sync.get(waiting.run_id).calls[0].switched_off
     listed = toolpost("audit", "--tool", "pay_out", "--format", "jsonl", "--store", store).stdout
-    assert len(listed.splitlines()) == 2
+    assert len(listed.splitlines()) == 3
+
+
+def test_one_agents_rename_does_not_reach_anothers_tool(store):
+    @tool(effect="write", confirm=False, name="pay")
+    def theirs(n: int) -> None: ...
+
+    other = Agent(None, [theirs], store=store, name="other")
+    agent_with(store, name="pay_out", formerly=["pay"]).sync.call("pay_out", {"n": 1}, ANA)
+    toolpost("disable", "pay_out", "--store", store)
+    assert pay(other).status == "done"
+    other.sync.disable("pay", by="li")
+    toolpost("enable", "pay_out", "--store", store)
+    assert pay(other, 2).rule == "disabled"
+    listed = toolpost("audit", "--tool", "pay_out", "--format", "jsonl", "--store", store).stdout
+    assert len(listed.splitlines()) == 1
 
 
 def test_an_action_that_is_switched_off_while_it_pauses_takes_no_further_step():

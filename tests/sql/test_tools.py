@@ -139,3 +139,8 @@ def test_an_operator_is_not_taken_for_a_comment(database):
 def test_a_change_whose_rows_cannot_be_counted_is_refused(text):
     with pytest.raises(UsageError, match="cannot be counted"):
         sql.change("sqlite://", text, **NAMED)
+
+
+def test_a_null_in_brackets_matches_nothing_even_after_not(database, filled):
+    text, parameters = "SELECT ref FROM refunds WHERE ref NOT IN (:x)", {"x": {"type": ["null"]}}
+    assert "No rows" in call(sql.query(database, text, parameters=parameters, **NAMED)).result

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from apps.ledger import INSERT, POINTS, cut, make_agent, plant
 from support.system import eventually, python
-from toolpost import Agent, Context, ToolError, UsageError, tool
+from toolpost import Agent, ConflictError, Context, ToolError, UsageError, tool
 from toolpost.runtime.agent import engine_of
 from toolpost.tools.transactions import receipts
 
@@ -102,6 +102,16 @@ def test_a_lost_journal_neither_loses_an_undo_nor_forgets_what_came_after(databa
     first.sync.undo(first.sync.call("refund", A).id, by="li")
     calls = [make_agent(database, ":memory:").sync.call("refund", A) for _ in range(2)]
     assert ([each.repeat_of for each in calls], column()) == ([None, calls[0].id], ["A"])
+
+
+def test_a_release_follows_the_key_that_the_database_used_and_skips_none(database, column):
+    first = make_agent(database, ":memory:", failing(ToolError("No.")), undo=take_back)
+    with pytest.raises(ConflictError):
+        first.sync.release(first.sync.call("refund", A).id, by="li")
+    first.sync.undo(first.sync.call("refund", A).id, by="li")
+    second = make_agent(database, ":memory:")
+    second.sync.release(second.sync.call("refund", A).id, by="li")
+    assert (second.sync.call("refund", A).repeat_of, column()) == (None, ["A", "A"])
 
 
 def test_a_step_that_only_its_database_knows_as_a_repeat_is_not_undone(database, column):

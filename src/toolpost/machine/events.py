@@ -393,6 +393,7 @@ class Returned(Result, frozen=True):
     original: Words[str | None] = None  # JSON of the result as its MCP server gave it
     whole: Words[str | None] = None  # of a result that was cut, for its action and its undo
     repeat_of: Structure[str | None] = None  # a call that only the tool's database knows of
+    idempotency_key: Key[str | None] = None  # of its receipt
 
 
 class Failed(Result, frozen=True):

@@ -41,7 +41,8 @@ def call_actions(access: Access, run: RunState, call: CallState, now: float) -> 
     if call.status == "deferred":
         may_complete = commands.may_complete(run, call, access) and not call.awaits_receipt
         return ["complete"] if may_complete else []
-    if call.stands and not (call.is_undo or commands.why_not_released(call)):
+    holds_key = call.is_half_done or (call.status == "done" and call.has_effect and call.counts)
+    if holds_key and not (call.is_undo or commands.why_not_released(call)):
         return ["release", *_undoing(run, call)] if commands.may_settle(run, call, access) else []
     if not (call.reopening or run.opened.own_deps or commands.why_not_reopened(run, call, now)):
         return ["reopen"] if commands.may_deny(run, call, access) else []

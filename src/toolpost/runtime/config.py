@@ -120,9 +120,9 @@ class AgentConfig:
         return {name: tool.definition for name, tool in self.tools_by_any_name.items()}
 
     @cached_property
-    def renames(self) -> dict[str, str]:
-        """Each name that a tool has or had, and its name today."""
-        return {name: tool.name for name, tool in self.tools_by_any_name.items()}
+    def renames(self) -> list[tuple[str, ...]]:
+        """The names of each tool that has had several."""
+        return sorted({tuple(tool.names) for tool in self._with_steps if len(tool.names) > 1})
 
     @cached_property
     def named_approvers(self) -> frozenset[str]:

@@ -160,6 +160,9 @@ class Engine(StoreClient):
         while True:
             with suppress(StoreError):
                 await self.check_writable()
+                if not self._has_registered:
+                    await self.database.write(self._register)
+                    self._has_registered = True
                 deployed = loaded_at(self.config, self.database)
                 waiting = await self.read(listings.asked_before, self.config.name, deployed)
                 reviewed.intersection_update(waiting)
@@ -181,10 +184,13 @@ class Engine(StoreClient):
         self, new: NewRun, held: bool, most_unfinished: int | None, transaction: Transaction
     ) -> LoadedRun:
         if not self._has_registered:
-            tool_history.register(transaction, self.config.name, self.config.roster)
-            tool_history.note_renames(transaction, self.config.name, self.config.renames)
+            self._register(transaction)
         opened = replace(new.opened, deployed=loaded_at(self.config, self.database))
         return create_run(transaction, replace(new, opened=opened), held, most_unfinished)
+
+    def _register(self, transaction: Transaction) -> None:
+        tool_history.register(transaction, self.config.name, self.config.roster)
+        tool_history.note_renames(transaction, self.config.name, self.config.renames)
 
     def _caller(self, deps: Any, watcher: Watcher | None) -> _Caller:
         watchers = [*self.watchers, watcher] if watcher else self.watchers

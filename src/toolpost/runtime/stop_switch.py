@@ -54,9 +54,7 @@ class StopSwitch:
         switch = self._switch(access, tool, tenant)
 
         def enable(transaction: Transaction) -> None:
-            if not sum(
-                switches.switch_on(transaction, each) for each in _named(transaction, switch)
-            ):
+            if not switches.switch_on(transaction, switch):
                 check_nothing_wider(switch, switches.off(transaction))
 
         await self._flip(switch, enable, "on")
@@ -65,10 +63,9 @@ class StopSwitch:
         for name, what in ((tool, "A tool's name"), (tenant, "A tenant")):
             if name is not None:
                 validate_name(name, what)
-        known = self._config.tools_by_any_name.get(tool or "") if self._config else None
         agent = self._config.name if self._config else None
         by = access.person.id if access.person else ""
-        return Switch(agent, tenant_to_switch(access, tenant), known.name if known else tool, by)
+        return Switch(agent, tenant_to_switch(access, tenant), tool, by)
 
     async def _flip(self, switch: Switch, change: Callable[[Transaction], None], how: str) -> None:
         def flip(transaction: Transaction) -> None:
@@ -76,7 +73,7 @@ class StopSwitch:
             if self._config:
                 tool_history.note_renames(transaction, self._config.name, self._config.renames)
             change(transaction)
-            off = [each for one in switches.off(transaction) for each in _named(transaction, one)]
+            off = switches.off(transaction)
             align = partial(after_switching, switches=off, now=transaction.now())
             for run_id in switches.runs_with_held_calls(transaction, switch.tenant):
                 with suppress(DamagedError):
@@ -85,11 +82,3 @@ class StopSwitch:
         await self._database.write(flip)
         logger.info("%s switched %s %s.", switch.by, switch.tool or "every write", how)
         self._changed()
-
-
-def _named(transaction: Transaction, switch: Switch) -> list[Switch]:
-    """The switch, under each name that its tool has had."""
-    if switch.tool is None:
-        return [switch]
-    names = tool_history.names_of(transaction, switch.agent, switch.tool)
-    return [switch._replace(tool=name) for name in names]

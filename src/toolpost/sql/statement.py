@@ -53,6 +53,7 @@ class Statement:
         self._text = _NULL_TEST.sub(
             lambda test: f"(:{test[1]}{_IS_NULL} = {0 if test[2] else 1})", parts[0]
         )
+        self._bracketed = self._names.intersection(_LIST_IN_BRACKETS.findall(self._text))
         self._text = _LIST_IN_BRACKETS.sub(r"IN :\1", self._text)
         self._lists = self._names.intersection(name for _, name in _LIST.findall(self._text))
 
@@ -93,7 +94,7 @@ class Statement:
     def _filled(self, link: Link, values: Mapping[str, Any]) -> dict[str, Any]:
         filled = {name: _for_driver(values.get(name), link.dialect) for name in self._names}
         nulls = {f"{name}{_IS_NULL}": int(value is None) for name, value in filled.items()}
-        lone = {name for name in self._lists if not isinstance(filled[name], list | None)}
+        lone = {name for name in self._bracketed if not isinstance(filled[name], list)}
         return filled | nulls | {name: [filled[name]] for name in lone}
 
 

@@ -198,6 +198,7 @@ def _with_words(transaction: Transaction, loaded: LoadedRun, peer: Peer) -> Peer
     return peer._replace(
         arguments=to_text(arguments_of(loaded, call)),
         result=result_of(loaded, call),
+        own_result=call.own_result and loaded.masker.known(call.own_result),
         idempotency_key=call.idempotency_key,
     )
 
@@ -237,6 +238,8 @@ def _update_claim(
         else:
             keys.free(transaction, call)
         keys.hand_on(transaction, state, call)
+        if call.parent and call.parent.status == "failed" and not call.parent.is_half_done:
+            keys.free(transaction, call.parent)
         return
     keys.hold(transaction, state, call)
     is_end_of_action = call.is_action and isinstance(event, ev.Result)

@@ -1,13 +1,17 @@
 """An agent's declared renames, and each set of writes that it has had, which suggest others."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from toolpost.basics.json_text import digest, loads, to_text
-from toolpost.journal.database.base import Transaction, updating
+from toolpost.journal.database.base import Transaction
 from toolpost.journal.database.conditions import Conditions
 
 ANY_AGENT = ""
+OTHER_NAMES = """
+    toolpost_renames own JOIN toolpost_renames other
+    ON other.agent = own.agent AND other.first_name = own.first_name AND other.name <> own.name
+"""
 
 
 def register(transaction: Transaction, agent: str, tools: Collection[str]) -> None:
@@ -26,24 +30,22 @@ def of_agent(transaction: Transaction, agent: str, today: frozenset[str]) -> lis
     return rosters
 
 
-def note_renames(transaction: Transaction, agent: str, today: Mapping[str, str]) -> None:
-    """`today` leads from each name to its tool's. A name that is in use again is no former one."""
-    sql = "SELECT former, name FROM toolpost_renames WHERE agent = ?"
-    stored = {row["former"]: row["name"] for row in transaction.rows(sql, (agent,))}
-    wanted = {former: today.get(name, name) for former, name in stored.items()} | dict(today)
-    rows = [
-        {"agent": agent, "former": former, "name": name}
-        for former, name in sorted(wanted.items())
-        if stored.get(former, former) != name
-    ]
-    transaction.insert("toolpost_renames", rows, updating("agent, former", "name"))
+def note_renames(transaction: Transaction, agent: str, renames: Sequence[Sequence[str]]) -> None:
+    """Each is one tool's names, oldest first. None is forgotten, since old processes run on."""
+    sql = "SELECT first_name FROM toolpost_renames WHERE agent = ? AND name = ?"
+    for names in renames:
+        (first,) = transaction.column("first_name", sql, (agent, names[0])) or names[:1]
+        rows = [{"agent": agent, "name": name, "first_name": first} for name in names]
+        transaction.insert("toolpost_renames", rows, "ON CONFLICT DO NOTHING")
 
 
-def names_of(transaction: Transaction, agent: str | None, tool: str) -> list[str]:
-    """A tool's name, and those that it has had."""
-    where = Conditions({"agent = ?": agent, "name = ?": tool})
-    sql = f"SELECT former FROM toolpost_renames WHERE {where} AND former <> name"
-    return [tool, *transaction.column("former", sql, where.values)]
+def other_names(transaction: Transaction, agent: str | None, tool: str) -> list[tuple[str, str]]:
+    """Each with the agent in which the tool has had it."""
+    where = Conditions({"own.agent = ?": agent, "own.name = ?": tool})
+    rows = transaction.rows(
+        f"SELECT other.agent, other.name FROM {OTHER_NAMES} WHERE {where}", where.values
+    )
+    return [(row["agent"], row["name"]) for row in rows]
 
 
 @lru_cache(maxsize=256)

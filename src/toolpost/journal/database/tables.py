@@ -225,9 +225,9 @@ _FORMAT_3 = """
         agent TEXT NOT NULL, digest {ID} NOT NULL, tools TEXT NOT NULL, PRIMARY KEY (agent, digest)
     );
 
-    -- What an agent's tools were called before, for reports and switches that have no app.
+    -- Each name of a tool that was renamed, for reports and for processes of an older deploy.
     CREATE TABLE toolpost_renames (
-        agent TEXT NOT NULL, former TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (agent, former)
+        agent TEXT NOT NULL, name TEXT NOT NULL, first_name TEXT NOT NULL, PRIMARY KEY (agent, name)
     );
 
     ALTER TABLE toolpost_runs ADD COLUMN has_history INTEGER NOT NULL DEFAULT 0;

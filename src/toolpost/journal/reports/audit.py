@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -41,12 +41,15 @@ def _has_happened(record: Json) -> bool:
     return bool(is_own_write and stands)
 
 
-def _is_selected(record: Json, filters: Filters, tools: Sequence[str]) -> bool:
+def _is_selected(record: Json, filters: Filters, other_names: Container[tuple[str, str]]) -> bool:
     """A call that ran is dated by when it started, and any other by when it was asked for."""
     moment = datetime.fromisoformat(record["started"] or record["time"]).timestamp()
     return (
         (filters.since or 0) <= moment < (filters.until or float("inf"))
-        and (record["tool"] in tools or not tools)
+        and (
+            filters.tool in (None, record["tool"])
+            or (record["agent"], record["tool"]) in other_names
+        )
         and all(getattr(filters, name) in (None, record[name]) for name in ("status", "effect"))
         and filters.approver in (None, record["approver"], *record["approved_by"])
         and (_has_happened(record) or not filters.happened)
@@ -79,8 +82,10 @@ def page(
         "coalesce(spent_at, at) < ?": filters.until and filters.until + 0.001,
     }
     live, kept = conditions.of_runs(access, common | of_call), conditions.of_runs(access, common)
-    tools = tool_history.names_of(transaction, access.agent, filters.tool) if filters.tool else []
-    if tools:
+    other_names = []
+    if filters.tool:
+        other_names = tool_history.other_names(transaction, access.agent, filters.tool)
+        tools = [filters.tool, *(name for _, name in other_names)]
         live.add(f"tool IN ({marks(tools)})", *tools)
     ids: set[str] = set()
     for table, where in (("calls", live), ("kept", kept)):
@@ -88,7 +93,8 @@ def page(
         sql = f"SELECT DISTINCT run_id FROM toolpost_{table} WHERE {where} ORDER BY run_id LIMIT ?"
         ids.update(transaction.column("run_id", sql, [*where.values, runs + 1]))
     chosen = sorted(ids)[:runs]
-    records = [each for each in _records(transaction, chosen) if _is_selected(each, filters, tools)]
+    found = _records(transaction, chosen)
+    records = [each for each in found if _is_selected(each, filters, other_names)]
     return Page(records, chosen[-1] if len(ids) > runs else None)
 
 

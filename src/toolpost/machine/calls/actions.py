@@ -20,7 +20,7 @@ _OTHER_STEPS = "Its function now asks for other steps than those recorded, so no
 
 def value_of(call: CallState) -> Any:
     """A done call's result as a JSON value. None if it repeated a call whose words are gone."""
-    text = call.original if call.repeat_of else call.whole or call.result
+    text = call.own_result
     if text is None or call.is_text:
         return text
     try:

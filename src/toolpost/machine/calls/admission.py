@@ -90,8 +90,9 @@ class Peer(NamedTuple):
     expires: float | None = None  # of its request for approval, or of its approval
     deployed: float = 0  # when the process that asked for that approval had loaded its agent
     started: float | None = None
-    arguments: str | None = None  # these three are left out where the asker may not read them
+    arguments: str | None = None  # these four are left out where the asker may not read them
     result: str | None = None
+    own_result: str | None = None
     idempotency_key: str | None = None
 
 
@@ -348,7 +349,7 @@ def _by_repeats(state: RunState, call: CallState, claims: Claims, now: float) ->
         is_same_write = peer.same_arguments and (peer in claims.key_holders or is_latest_write)
         if peer.status == "done" and is_same_write:
             told = _told_of(state, peer, "Repeat: this was already done, so it was not run again.")
-            original = peer.result if call.is_step else None
+            original = peer.own_result if call.is_step else None
             return ev.Repeated(call.id, told, peer.id, peer.idempotency_key, original)
     for peer in claims.key_holders:
         words = "Not run: this can be done only once, and it was already done with other arguments."

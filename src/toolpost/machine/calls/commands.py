@@ -338,7 +338,9 @@ def release(state: RunState, call: CallState, access: Access, reason: str) -> li
 
 
 def why_not_released(call: CallState) -> str | None:
-    if call.status != "done" and not call.keeps_key:
+    # A database that shows that nothing happened has no stored failure to get past.
+    has_key_to_drop = call.keeps_key and (call.settlement or not call.has_receipt)
+    if call.status != "done" and not has_key_to_drop:
         only = "Only a call that is done, or that was settled as not having happened,"
         return f"is {call.status}. {only} can be released"
     if any(each.is_being_undone for each in (call, *call.steps)):

@@ -57,6 +57,7 @@ class Outcome(NamedTuple):
     original: str | None = None
     whole: str | None = None
     repeat_of: str | None = None
+    idempotency_key: str | None = None
     found: tuple[str, ...] = ()  # the tools that a search gave
 
 
@@ -93,6 +94,7 @@ def _returned(call: CallState, outcome: Outcome) -> ev.Returned:
         outcome.original,
         outcome.whole,
         outcome.repeat_of,
+        outcome.idempotency_key,
     )
 
 

@@ -19,6 +19,7 @@ class Switch(NamedTuple):
     by: str = ""
     reason: str = ""
     at: float = 0
+    given_as: str | None = None  # the tool's other name, under which it was switched off
 
 
 def tenant_to_switch(access: Access, tenant: str | None) -> str | None:
@@ -37,7 +38,8 @@ def check_nothing_wider(wanted: Switch, off: Iterable[Switch]) -> None:
         has_tool = switch.tool in (None, wanted.tool) or wanted.tool is None
         has_tenant = switch.tenant in (None, wanted.tenant) or wanted.tenant is None
         if is_of_agent and has_tool and has_tenant:
-            what, where = switch.tool or "every write", switch.tenant or "every tenant"
+            what = switch.given_as or switch.tool or "every write"
+            where = switch.tenant or "every tenant"
             raise ConflictError(
                 f"Nothing was switched on. {switch.by} switched off {what} for {where}, "
                 "so switch on exactly that."

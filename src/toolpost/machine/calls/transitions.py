@@ -242,6 +242,11 @@ class CallState:
         return self.given
 
     @property
+    def own_result(self) -> str | None:
+        """What the tool itself gave, with no cut and no words of ours, if that is still known."""
+        return self.original if self.repeat_of else self.whole or self.result
+
+    @property
     def key(self) -> str | None:
         return self.values.key if self.values else None
 
@@ -264,10 +269,13 @@ class CallState:
         return self.status in OPEN or self.counts
 
     @property
+    def has_receipt(self) -> bool:
+        return isinstance(self.claim, ev.Started) and self.claim.has_receipt
+
+    @property
     def awaits_receipt(self) -> bool:
         """Whether it has started, and its own database will say what became of it."""
-        has_receipt = isinstance(self.claim, ev.Started) and self.claim.has_receipt
-        return has_receipt and self.status in ("running", "deferred")
+        return self.status in ("running", "deferred") and self.has_receipt
 
     @property
     def is_suspended(self) -> bool:
@@ -446,6 +454,7 @@ def _finish(call: CallState, event: ev.Result) -> None:
         case ev.Returned():
             call.attachments, call.is_text = event.attachments, event.is_text
             call.original, call.whole = event.original, event.whole
+            call.idempotency_key = event.idempotency_key or call.idempotency_key
             if event.repeat_of:
                 call.repeat_of, call.rule = event.repeat_of, "repeat"
         case ev.Failed():

@@ -205,8 +205,7 @@ def _may_act(turn: RunState) -> bool:
 
 
 def _news(followed: Sequence[Followed], undone: Sequence[CallState], previous: RunState) -> str:
-    # An action's own result has told of the steps that it undid.
-    news = {call.id: call for call in undone if not (call.parent and call.parent.status != "done")}
+    news = {call.id: call for call in undone if call.parent is None}
     for told, now in followed:
         for call in now.calls.values():
             before = told.calls.get(call.id)

@@ -150,7 +150,11 @@ def _outcome_of_run(run: RunState) -> str:
     if run.status not in UNFINISHED and is_partly_done(run):
         return "partly_done"
     calls = _own_calls(run)
-    telling = [call for call in calls if call.has_effect] or calls
+    writes = [call for call in calls if call.has_effect]
+    telling = [
+        call for call in writes if call.claim or not (call.repeat_of or call.rule == "schema")
+    ]
+    telling = telling or writes or calls
     return _outcome(telling[-1]) if telling and run.status == "done" else run.status
 
 

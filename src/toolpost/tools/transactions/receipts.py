@@ -48,6 +48,7 @@ _INSERT = """
     INSERT INTO toolpost_receipts (call_id, idempotency_key, checksums, is_keyed, made)
     VALUES (:call_id, :key, :checksums, :is_keyed, :made)
 """
+_GIVEN_UP = (HAPPENED, False, None)
 _RESTORE_WAIT = "SET SESSION wait_timeout = @toolpost_wait"
 _REPEAT = "Repeat: its database shows that this was already done, so it was not run again."
 _OTHER_ARGUMENTS = (
@@ -119,16 +120,16 @@ class Receipt:
             return self.find() or Outcome("declined", NOTHING_CHANGED)
 
     def find(self) -> Outcome | None:
-        _, row = self._standing()
+        key, row = self._standing()
         if row is None:
             return None
         if row["call_id"] == self.call_id:
-            text, is_text = json.loads(row["result"]) if row["result"] else (HAPPENED, False)
-            return Outcome("returned", text, is_text=is_text)
+            text, is_text, whole = json.loads(row["result"]) if row["result"] else _GIVEN_UP
+            return Outcome("returned", text, is_text=is_text, whole=whole, idempotency_key=key)
         theirs = set(row["checksums"].split())
         if theirs and self.checksums and theirs.isdisjoint(self.checksums):
             return Outcome("declined", _OTHER_ARGUMENTS)
-        return Outcome("returned", _REPEAT, repeat_of=row["call_id"])
+        return Outcome("returned", _REPEAT, repeat_of=row["call_id"], idempotency_key=key)
 
     def _standing(self) -> tuple[str, dict[str, Any] | None]:
         """The action's key, past those of other calls that were undone, and its receipt if any."""
@@ -179,12 +180,12 @@ class Receipt:
                 raise UsageError("A tool with transaction= cannot defer its outcome.")
             outcome = outcome_of(value)
             sql = "UPDATE toolpost_receipts SET result = :result WHERE call_id = :id"
-            result = json.dumps([outcome.text or HAPPENED, outcome.is_text])
+            result = json.dumps([outcome.text or HAPPENED, outcome.is_text, outcome.whole])
             own = f"{sql} AND made = :made"
             if not link.run(own, result=result, id=self.call_id, made=self._made).changed:
                 self._begin(link)  # the tool rolled the first one back
                 link.run(sql, result=result, id=self.call_id)
-        return outcome
+        return outcome._replace(idempotency_key=self.key)
 
     def _begin(self, link: Link) -> None:
         self._insert(link, self.key)
