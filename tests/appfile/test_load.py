@@ -1,8 +1,10 @@
 import json
 import os
+import socket
 import sqlite3
 import sys
 import tomllib
+from decimal import Decimal
 from pathlib import Path
 
 import jsonschema_rs
@@ -175,6 +177,64 @@ def test_init_makes_every_operation_of_an_api_a_write():
 
 
 async def test_an_expressions_map_has_its_keys_in_the_order_written():
-    hook = hook_from("[{'order': 1, 'before': 2, 'after': 3, 'count': 4}]")
+    hook = hook_from("[{'order': 1, 'before': 2, 'after': 3, 'count': 4}]", "preview")
     for _ in range(10):
         assert list((await hook(Context()))[0]) == ["order", "before", "after", "count"]
+
+
+@pytest.mark.parametrize(
+    ("text", "amount", "expected"),
+    [
+        ("arguments.amount / 100 > 1", 199, True),
+        ("arguments.amount * 100", Decimal("50.5"), 5050),
+        ("arguments.amount * 1.2", 50, 60),
+        ("arguments.amount * arguments.items[0]", Decimal("0.1"), Decimal("0.3")),
+        ("int(arguments.amount * 100)", Decimal("19.99"), 1999),
+        ("int(double(arguments.amount) * 100.0)", Decimal("19.99"), 1999),
+        ("'3 at ' + string(arguments.amount * size(arguments.note))", Decimal("19.9"), "3 at 59.7"),
+        ("arguments.amount % 2 + 1", 2**60 + 1, 2),
+        ("arguments.amount > 1e-2 && arguments.note.size() == 3", 1, True),
+        ("timestamp('2031-01-01T00:00:00Z') - duration('1h') > timestamp(arguments.at)", 0, True),
+    ],
+)
+async def test_an_expression_calculates_as_a_person_would(text, amount, expected):
+    arguments = {"amount": amount, "items": [3], "note": "你好吗", "at": "2030-01-01T00:00:00Z"}
+    result = await hook_from(text, "check")(Context(arguments=arguments))
+    assert (result, type(result)) == (expected, type(expected))
+
+
+def test_init_copies_only_what_is_plain_and_nothing_from_the_environment(monkeypatch):
+    monkeypatch.setenv("ELSEWHERE", "hidden")
+    program = f"exec {Path(sys.executable).with_name('mcp-server-git')}"
+    hidden = [
+        "${ELSEWHERE}",
+        "--password",
+        "hide",
+        "admin:hide",
+        "https://a.test/hidehidehidehidehide",
+    ]
+    env = {"CONNECTION": "Server=db;Pwd=hide", "NAME": "hide", "DEBUG": "1"}
+    server = {"command": "sh", "args": ["-c", program, "--port=80", *hidden], "env": env}
+    Path("mcp.json").write_text(json.dumps({"mcpServers": {"git": server}}))
+    toolpost("init", "mcp.json")
+    text = Path("toolpost.toml").read_text()
+    assert "hid" not in text and '"--port=80"' in text and 'DEBUG = "1"' in text
+
+
+def test_a_server_that_hangs_holds_up_no_other(peer, monkeypatch):
+    monkeypatch.setattr(load, "START_SECONDS", 3)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        servers = {"hung": f"http://127.0.0.1:{silent.getsockname()[1]}/mcp", "web": peer.url}
+        tables = [f'[mcp.{n}]\nurl = "{url}"\n[mcp.{n}.tools.act]\n' for n, url in servers.items()]
+        engine = Agent.from_file(written("".join(tables)))._engine
+        eventually(lambda: engine.config.unavailable == {"hung_act"})
+        assert "web_act" in engine.config.tools
+
+
+def test_a_variable_is_written_in_one_way_and_is_not_quoted_in_a_note(peer, monkeypatch):
+    table = f'[mcp.web]\nurl = "{peer.url}"\n[mcp.web.tools.act]\n'
+    with pytest.raises(UsageError, match="write a variable as"):
+        Agent.from_file(written(table + 'description = "${NOPE:-x}"'))
+    monkeypatch.setenv("PIN", "9876")
+    agent = Agent.from_file(written(table + """check = { cel = "principal.id == '${PIN}'" }"""))
+    assert agent.sync.call("web_act").note == "Its check hook at tools.act.check gave False."

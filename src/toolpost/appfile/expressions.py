@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Collection
-from decimal import Decimal
 from typing import Any
 
+from toolpost.appfile.numbers import STRING, Calculation
 from toolpost.basics.errors import UsageError
 from toolpost.system.extras import needs
 from toolpost.tools.context import Context, Hook
@@ -15,16 +15,17 @@ with needs("file"):
 _VARIABLES = ("arguments", "principal", "idempotency_key")
 _OF_PRINCIPAL = ("id", "tenant", "scopes", "attributes")
 _TYPES = ("int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type")
-_STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _STEP = r"""\s*(?:\.\s*(\w+)\b(?!\s*\()|\[\s*["']([^"'\\]*)["']\s*\])"""
 _FIELD = re.compile(rf"(?:{'|'.join(_VARIABLES)})(?:{_STEP})*")
+_TRIALS = ("{}(0)", "{}('a')", "'a'.{}('a')", "'a'.{}()", "timestamp('2000-01-01T00:00:00Z').{}()")
 _LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\(\s*(\w+)\s*,")
 
 
-def hook_from(text: str) -> Hook:
+def hook_from(text: str, place: str) -> Hook:
     """Raises UsageError for what can be seen to be wrong before any call."""
     text = text.strip()
     program = _compiled(text)
+    calculation = Calculation(text)
     used = [name for name in _VARIABLES if name in program.variables()]
     is_field = _FIELD.fullmatch(text) is not None
     path = [dotted or quoted for dotted, quoted in re.findall(_STEP, text)]
@@ -40,9 +41,9 @@ def hook_from(text: str) -> Hook:
         values = {name: _variable(ctx, name) for name in used}
         if "arguments" in values and not needs_all:
             values["arguments"] = {k: v for k, v in ctx.arguments.items() if k in wanted}
-        return _in_order(program.execute(_for_cel(values)), text)
+        return _in_order(calculation.result(values), text)
 
-    hook.__name__ = repr(text)  # which a refusal's note shows
+    hook.__name__ = f"at {place}"  # which a refusal's note shows. The text may hold a secret.
     return hook
 
 
@@ -64,7 +65,7 @@ def members_named(text: str, variable: str) -> set[str]:
 
 
 def _uses(text: str, variable: str) -> list[str]:
-    found = re.findall(rf"{_STRING}|(?<![\w.]){variable}{_STEP}", text)
+    found = re.findall(rf"{STRING}|(?<![\w.]){variable}{_STEP}", text)
     return [dotted or quoted for dotted, quoted in found if dotted or quoted]
 
 
@@ -80,14 +81,14 @@ def _compiled(text: str) -> Any:
     except ValueError as error:
         place = re.search(r"<input>:\d+:(\d+)", str(error))
         where = f", at character {place[1]}" if place else ""
-        raise UsageError(f"{text!r} is not valid CEL{where}") from None
+        raise UsageError(f"it is not valid CEL{where}") from None
     known = {*_VARIABLES, *_TYPES, *_LOOP_VARIABLE.findall(text)}
     if unknown := set(program.variables()) - known:
         raise UsageError(f"there is no {min(unknown)}. An expression has {', '.join(_VARIABLES)}")
     if unknown := members_named(text, "principal").difference(_OF_PRINCIPAL):
         raise UsageError(f"a principal has no {min(unknown)}, only {', '.join(_OF_PRINCIPAL)}")
     for function in filter(str.isidentifier, program.functions()):
-        if all(map(_is_undefined, (f"{function}(0)", f"'a'.{function}('a')", f"'a'.{function}()"))):
+        if all(_is_undefined(trial.format(function)) for trial in _TRIALS):
             raise UsageError(f"CEL has no function {function}")
     return program
 
@@ -110,17 +111,3 @@ def _variable(ctx: Context, name: str) -> Any:
         "scopes": sorted(who.scopes),
         "attributes": who.attributes,
     }
-
-
-def _for_cel(value: Any) -> Any:
-    """CEL has only doubles and 64-bit integers. A number that they would change is refused."""
-    if isinstance(value, dict):
-        return {name: _for_cel(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_for_cel, value))
-    is_inexact = isinstance(value, Decimal) and Decimal(repr(float(value))) != value
-    if is_inexact or (isinstance(value, int) and abs(value) >= 2**63):
-        raise ValueError("A number has more digits than CEL can compare.")
-    if isinstance(value, Decimal):
-        return float(value)
-    return value if isinstance(value, str | int | float | None) else str(value)

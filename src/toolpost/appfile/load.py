@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable
+from concurrent import futures
 from dataclasses import replace
 from typing import Any
 
@@ -17,8 +18,10 @@ from toolpost.runtime.agent import Agent, engine_of
 from toolpost.runtime.config import validate_tools
 from toolpost.runtime.engine import Engine
 from toolpost.system.config_files import Document
+from toolpost.system.threads import workers
 from toolpost.tools.tool import Tool
 
+START_SECONDS = 20.0  # for all servers at once. A slower one's tools come later.
 RETRY_SECONDS = 5.0
 
 _SETTINGS = {
@@ -47,13 +50,16 @@ def load(
     }
     model: Any = document.section("model", str | list[str])  # type: ignore[arg-type]
     limits = _limits(document)
+    loadings = {source: _begin_loading(source) for source in sources_in(document, quotas)}
+    futures.wait(loadings.values(), START_SECONDS)
     tools, down = list(tools), []
-    for source in sources_in(document, quotas):
+    for source, loading in loadings.items():
         try:
-            tools += source.tools()
-        except UpstreamError as error:
+            tools += loading.result(timeout=0)
+        except (UpstreamError, TimeoutError) as error:
+            why = str(error) or f"It gave no answer in {START_SECONDS:g} seconds."
             logger.warning(
-                "%s is down, and its tools will come when it is up. %s", source.place, error
+                "%s is down, and its tools will come when it is up. %s", source.place, why
             )
             down.append(source)
     store = store or document.store() or os.environ.get("TOOLPOST_STORE")
@@ -72,7 +78,8 @@ def load(
     unavailable = frozenset(name for source in down for name in source.names)
     engine.reconfigure(replace(engine.config, file=document, unavailable=unavailable))
     for source in down:
-        threading.Thread(target=_wait_for, args=(engine, source, lock), daemon=True).start()
+        waiting = (engine, source, loadings[source], lock)
+        threading.Thread(target=_wait_for, args=waiting, daemon=True).start()
     return agent
 
 
@@ -83,18 +90,35 @@ def _limits(document: Document) -> Limits | None:
     return document.section("limits", Limits)
 
 
-def _wait_for(engine: Engine, source: Source, lock: threading.Lock) -> None:
+def _begin_loading(source: Source) -> futures.Future[list[Tool]]:
+    """In a daemon thread, since an executor would wait for a hung server at exit."""
+    loading: futures.Future[list[Tool]] = futures.Future()
+
+    def load_tools() -> None:
+        try:
+            loading.set_result(source.tools())
+        except Exception as error:
+            loading.set_exception(error)
+
+    workers.start(load_tools)
+    return loading
+
+
+def _wait_for(
+    engine: Engine, source: Source, loading: futures.Future[list[Tool]], lock: threading.Lock
+) -> None:
     """Its pending calls are kept meanwhile."""
     while True:
-        time.sleep(RETRY_SECONDS)
         try:
-            found = source.tools()
+            found = loading.result()
             with lock:
                 config = engine.config
                 tools = validate_tools([*config.tools.values(), *found])
                 unavailable = config.unavailable - source.names
                 engine.reconfigure(replace(config, tools=tools, unavailable=unavailable))
         except UpstreamError:
+            time.sleep(RETRY_SECONDS)
+            loading = _begin_loading(source)
             continue
         except ToolpostError as error:
             logger.error("%s is up, and cannot be used. %s", source.place, error)

@@ -71,7 +71,7 @@ def _hooked(document: Document, place: str, value: Any) -> Any:
     from toolpost.appfile.expressions import hook_from
 
     with _at(document, place):
-        return hook_from(value.cel)
+        return hook_from(value.cel, place)
 
 
 def quota_from(document: Document, name: str, table: QuotaTable) -> Quota:

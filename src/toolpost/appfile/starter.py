@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -21,11 +22,17 @@ TOKEN_VARIABLE = "TOOLPOST_MY_TOKEN"
 _HEADING = f"""\
 # Every tool starts as a write that needs approval. Delete those that nobody needs, and give
 # effect = "read" to those that you know change nothing. A server's hints are only its own word.
+# A model that has a shell can use your token. Give a tool an approver to keep it from deciding.
 
 [principals.me]
 token_env = "{TOKEN_VARIABLE}"
 """
-_LIKE_A_TOKEN = re.compile(r"://[^/\s]*@|(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{24,}", re.ASCII)
+_LIKE_A_TOKEN = re.compile(
+    r"://[^/\s]*@|(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{24,}|[^\W_]{20,}", re.ASCII
+)
+# Only what looks like one of these is copied: a flag, a package, a path, or a bare address.
+_PLAIN = re.compile(r"(--[\w-]+=)?(https?://[\w.-]+(:\d+)?|[A-Za-z]:(?=[\\/]))?[\w@./\\~ -]*")
+_PLAIN_SETTING = re.compile(r"true|false|\d", re.IGNORECASE)
 
 
 class Starter:
@@ -77,10 +84,11 @@ class Starter:
         from toolpost.mcp.raw_replies import hints_of
         from toolpost.mcp.tools import offered_by, secrets_in
 
-        tools, mask = offered_by(address, name), Masker(secrets_in(address))
+        tools, mask = offered_by(address, name), Masker([*secrets_in(address), *address.filled_in])
 
         def safe(value: str, what: str, is_secret: bool = False) -> str:
-            if not (is_secret or mask(value) != value or _LIKE_A_TOKEN.search(value)):
+            is_plain = _PLAIN.fullmatch(value) and not _LIKE_A_TOKEN.search(value)
+            if is_plain and not (is_secret or mask(value) != value):
                 return _text(value.replace("${", "$${"))
             variable = re.sub(r"\W", "_", f"{name}_{what}", flags=re.ASCII).upper()
             self.variables[variable] = f"{what} of {name}"
@@ -90,12 +98,15 @@ class Starter:
         if address.url:
             yield f"url = {safe(address.url, 'url')}"
         else:
-            arguments = [safe(each, f"argument {n}") for n, each in enumerate(address.args, 1)]
+            arguments = [
+                safe(each, f"argument {number}", _follows_secret_flag(before, each))
+                for number, (before, each) in enumerate(pairwise(["", *address.args]), 1)
+            ]
             yield f"command = {_text(address.command)}\nargs = [{', '.join(arguments)}]"
             if (cwd := os.path.relpath(address.cwd or ".", self._folder)) != ".":
                 yield f"cwd = {_text(cwd)}"
         for key, value in address.env.items():
-            yield f"env.{_key(key)} = {safe(value, key, is_secret_name(key))}"
+            yield f"env.{_key(key)} = {safe(value, key, not _PLAIN_SETTING.fullmatch(value))}"
         for key, value in address.headers.items():
             yield f"headers.{_key(key)} = {safe(value, key, True)}"
         for tool in tools:
@@ -119,6 +130,11 @@ class Starter:
                 yield from _tool("openapi", "api", each.key, each.tool.description, each.route)
             else:
                 self.problems.append(f"{each.key} is left out: {each.refusal}.")
+
+
+def _follows_secret_flag(before: str, argument: str) -> bool:
+    flag = argument.partition("=")[0] if "=" in argument else before
+    return flag.startswith("-") and is_secret_name(flag)
 
 
 def _tool(section: str, source: str, name: str, description: str, hints: str) -> Iterator[str]:

@@ -52,6 +52,7 @@ def serve_agent(
     origins: Sequence[str] = (),
 ) -> None:
     from toolpost.runtime.agent import engine_of
+    from toolpost.runtime.notifications.chats import ChatAddress
     from toolpost.service import create_app
     from toolpost.system import asgi
 
@@ -66,13 +67,14 @@ def serve_agent(
     )
     log_to_stderr()
     workers = "\nRuns advance in `toolpost worker`." if database.has_workers else ""
-    asgi.serve(
-        service,
-        host,
-        port,
-        3,
-        lambda url: say(f"Serving on {url}, with the console at {url}/console{workers}"),
-    )
+
+    def announce(url: str) -> None:
+        for receiver in engine_of(agent).config.notify:
+            if isinstance(receiver, ChatAddress):
+                receiver.console_url = receiver.console_url or f"{url}/console"
+        say(f"Serving on {url}, with the console at {url}/console{workers}")
+
+    asgi.serve(service, host, port, 3, announce)
 
 
 @commands.command()

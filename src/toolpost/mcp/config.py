@@ -40,6 +40,7 @@ class Address:
     url: str | None = None
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     passwords: list[str] = field(default_factory=list, repr=False)  # as the file marks them
+    filled_in: list[str] = field(default_factory=list, repr=False, compare=False)  # variables
 
 
 class _Entry(Struct, rename="camel"):
@@ -95,18 +96,19 @@ class ConfigFile:
         url = entry.url or entry.server_url or entry.http_url
         if bool(entry.command) == bool(url) or entry.type == "sse":
             raise UsageError("it needs either a command, or the url of a streamable HTTP server")
-        passwords: list[str] = []
+        address = Address()
 
         def expanded(text: str) -> str:
-            return _VARIABLE.sub(lambda variable: self._value(variable, passwords), text)
+            return _VARIABLE.sub(lambda variable: self._value(variable, address), text)
 
         def path(text: str) -> str:
             return os.path.expanduser(expanded(text))
 
         if url:
-            headers = {name: expanded(text) for name, text in entry.headers.items()}
-            return Address(url=expanded(url), headers=headers, passwords=passwords)
-        address = Address(command=path(entry.command or ""), passwords=passwords)
+            address.headers = {name: expanded(text) for name, text in entry.headers.items()}
+            address.url = expanded(url)
+            return address
+        address.command = path(entry.command or "")
         address.args = [path(str(argument)) for argument in entry.args]
         if entry.env_file:
             address.env = _read_env_file(self._workspace / path(entry.env_file))
@@ -123,9 +125,10 @@ class ConfigFile:
             address.cwd = path(entry.cwd)
         return address
 
-    def _value(self, variable: re.Match[str], passwords: list[str]) -> str:
+    def _value(self, variable: re.Match[str], address: Address) -> str:
         if variable["input"]:
-            return self._input(variable["input"], passwords)
+            address.filled_in.append(self._input(variable["input"], address.passwords))
+            return address.filled_in[-1]
         predefined = {
             "workspaceFolder": str(self._workspace),
             "workspaceFolderBasename": self._workspace.name,
@@ -139,6 +142,8 @@ class ConfigFile:
             value = variable["default"]
         if value is None:
             raise UsageError(f"the environment variable {name} is not set")
+        if value and name not in predefined:
+            address.filled_in.append(value)
         return value
 
     def _input(self, name: str, passwords: list[str]) -> str:

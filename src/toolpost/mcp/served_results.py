@@ -44,7 +44,14 @@ def result_of_call(call: CallState, asked: float) -> types.CallToolResult:
     else:
         content: list[types.ContentBlock] = [types.TextContent(text=result_of(call).text)]
         result = types.CallToolResult(content=content, is_error=call.status != "done")
+    if call.attachments and not result_of(call).text:
+        result.content = []
     result.content += map(_block, call.attachments)
+    if call.status == "failed" and call.finished and call.finished < asked:
+        words = (
+            f"That was your earlier request, at {timestamp(call.finished)}. Call again to retry."
+        )
+        result.content.append(types.TextContent(text=words))
     if call.status == "done" and call.finished and call.finished < asked:
         words = (
             f"This is the result of your earlier request, which ran at {timestamp(call.finished)}. "

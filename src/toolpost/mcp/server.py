@@ -76,6 +76,10 @@ class ToolServer:
     async def _call(
         self, context: Any, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
+        if params.name in self._engine.config.unavailable:
+            return error(
+                "Its server cannot be reached. An earlier call is kept, so ask again later."
+            )
         exact = dict(params.meta or {}).get(exact_numbers.ARGUMENTS_TEXT)
         text = str(exact or json.dumps(params.arguments or {}))
         caller, keys = self._caller_of(context), self._keys(params.name, text)

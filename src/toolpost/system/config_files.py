@@ -16,7 +16,7 @@ from toolpost.basics.errors import UsageError
 
 T = TypeVar("T")
 
-_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
+_VARIABLE = re.compile(r"\$\$\{|\$\{([^{}]+)\}")
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -81,6 +81,8 @@ class Document:
         def read(place: str, found: re.Match[str]) -> str:
             if found[1] is None:
                 return "${"
+            if not found[1].isidentifier():
+                raise self.mistake(place[1:], "write a variable as ${NAME}, and a plain ${ as $${")
             if not os.environ.get(found[1], "").strip():
                 raise self.mistake(place[1:], f"the environment variable {found[1]} is not set")
             return os.environ[found[1]].strip()

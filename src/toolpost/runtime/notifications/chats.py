@@ -36,7 +36,7 @@ class ChatAddress:
             import apprise
 
         self.url = url.strip()
-        self._console_url = console_url or DEFAULT_CONSOLE_URL
+        self.console_url = console_url
         self._apprise = apprise.Apprise()
         if not self._apprise.add(self.url):
             raise UsageError(
@@ -48,6 +48,6 @@ class ChatAddress:
         self._kind = parts.scheme
 
     def __call__(self, notice: Notice) -> None:
-        message = message_of(notice, self._console_url)
+        message = message_of(notice, self.console_url or DEFAULT_CONSOLE_URL)
         if message and not self._apprise.notify(message, "toolpost", body_format="text"):
             raise RejectedError(f"The {self._kind} address did not take it.")
