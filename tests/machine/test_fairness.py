@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from toolpost import Principal
-from toolpost.machine.fairness import has_place, share_of, with_reserve
+from toolpost.machine.fairness import has_place, share_of, with_reserve, without_claim
 
 
 def test_people_of_one_tenant_share_and_people_of_none_do_not():
@@ -22,3 +22,11 @@ def test_places_are_bounded_and_one_tenant_alone_leaves_room(places, askers):
     for share in askers:
         held += Counter([share] * has_place(share, held, places))
     assert held.total() <= with_reserve(places)
+
+
+def test_a_second_busy_tenant_leaves_a_place_for_a_third():
+    held = Counter(first=32)
+    while has_place("second", held, 32):
+        held["second"] += 1
+    assert held["second"] > 1 and has_place("third", held, 32)
+    assert without_claim(held, 32) == ["first", "second"]

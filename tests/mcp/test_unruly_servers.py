@@ -1,4 +1,6 @@
 import asyncio
+import gzip
+import json
 import threading
 
 import pytest
@@ -93,3 +95,32 @@ def test_a_plain_reply_has_a_size_limit(peer, monkeypatch):
     monkeypatch.setattr(raw_replies, "LONGEST_REPLY", 2000)
     peer.answer = {"result": {"content": [{"type": "text", "text": "a" * 3000}]}}
     assert agent.sync.call("act").status == "failed"
+
+
+def test_a_packed_reply_is_measured_unpacked(peer, monkeypatch):
+    def pack(handler, request):
+        if request["method"] != "tools/call":
+            return False
+        result = {"content": [{"type": "text", "text": "a" * request["params"]["arguments"]["n"]}]}
+        body = gzip.compress(
+            json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}).encode()
+        )
+        handler.send_response(200)
+        handler.send_header("content-type", "application/json")
+        handler.send_header("content-encoding", "gzip")
+        handler.end_headers()
+        return handler.wfile.write(body)
+
+    agent, peer.intercept = agent_for(peer, effect="read"), pack
+    monkeypatch.setattr(raw_replies, "LONGEST_REPLY", 2000)
+    assert [agent.sync.call("act", {"n": n}).status for n in (100, 3000)] == ["done", "failed"]
+
+
+def test_a_write_whose_time_runs_out_before_it_is_sent_is_never_sent(peer):
+    agent, go_on = agent_for(peer, confirm=False, timeout=5), threading.Event()
+    peer.intercept = lambda handler, request: (
+        request["method"] == "tools/list" and not go_on.wait(60)
+    )
+    call = agent.sync.call("act")
+    go_on.set()
+    assert (call.status, peer.calls) == ("failed", [])

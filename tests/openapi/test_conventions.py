@@ -1,5 +1,7 @@
 from email import message_from_bytes
 
+import pytest
+
 from support.api import reply
 from toolpost import Agent
 
@@ -29,3 +31,16 @@ def test_each_part_of_a_multipart_body_has_its_media_type(api):
     parts = message_from_bytes(heading + seen.body).get_payload()
     found = [(part.get_content_type(), part.get_payload()) for part in parts]
     assert found == [("application/json", '{"id":1}'), ("text/csv", "a,b")]
+
+
+@pytest.mark.parametrize("method", ["QUERY", "COPY"])
+def test_the_newest_methods_and_shared_media_types_are_read(api, method):
+    body = {"content": {"application/json": {"$ref": "#/components/mediaTypes/order"}}}
+    operation = {"operationId": "op", "requestBody": body}
+    item = (
+        {"query": operation} if method == "QUERY" else {"additionalOperations": {method: operation}}
+    )
+    order = {"schema": {"type": "object", "properties": {"id": {"type": "integer"}}}}
+    shared = {"components": {"mediaTypes": {"order": order}}}
+    made = api.tool({"openapi": "3.2.0", "paths": {"/a": item}} | shared)
+    assert (made.effect, list(made.schema["properties"])) == ("write", ["id"])

@@ -109,3 +109,17 @@ def test_check_names_a_tool_that_its_own_description_would_not_find():
     twins = [made(f"t{number}", "Send a message.") for number in range(6)]
     findings = review(engine_of(Agent(None, twins, defer_loading=True)).config)
     assert len([each for each in findings if each.kind == "unfindable"]) == 1
+
+
+@pytest.mark.parametrize(("context", "most"), [(None, 128), (3000, 12)])
+def test_the_earliest_found_tools_make_way_for_the_latest(context, most):
+    def reply(messages):
+        return call("search_tools", query=messages[-1].text) if messages[-1].text else "Fine."
+
+    tools = [made(f"t{number}", f"Give kind{number // 5}. {'Ask. ' * 70}") for number in range(150)]
+    model = ScriptedModel(reply, repeat=True)
+    agent = Agent(model, tools, limits=Limits(context_tokens=context), store=":memory:")
+    for number in range(30):
+        assert agent.sync.run(f"kind{number}", conversation="c").status == "done"
+    assert max(len(each.get("tools", ())) for each in model.requests) <= most
+    assert {"t145", "t146"} <= set(names(model.requests[-1]))

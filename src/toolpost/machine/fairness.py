@@ -12,7 +12,10 @@ def share_of(principal: Principal) -> str:
 
 
 def with_reserve(places: int) -> int:
-    """A quarter more, which only those who hold less than an equal part can use."""
+    """A quarter more, which only those who hold less than an equal part can use.
+
+    Half of that is kept for those who hold none.
+    """
     return places + math.ceil(places / 4)
 
 
@@ -21,8 +24,17 @@ def holding_their_part(held: Mapping[str, int], places: int) -> list[str]:
     return [share for share, count in held.items() if count >= places / (len(held) + 1)]
 
 
+def without_claim(held: Mapping[str, int], places: int) -> list[str]:
+    """Those whose runs are looked at last, so that they hide nobody else's."""
+    blocked = [share for share in held if not has_place(share, held, places)]
+    return sorted({*blocked, *holding_their_part(held, places)})
+
+
 def has_place(share: str, held: Mapping[str, int], places: int) -> bool:
     taken = sum(held.values())
     if taken < places:
         return True
-    return taken < with_reserve(places) and share not in holding_their_part(held, places)
+    if not held.get(share):
+        return taken < with_reserve(places)
+    is_past_half_of_reserve = taken >= (places + with_reserve(places)) // 2
+    return not is_past_half_of_reserve and share not in holding_their_part(held, places)

@@ -1,5 +1,6 @@
 """One run, folded from its events."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -65,6 +66,7 @@ class RunState:
         self.ending: ev.Ending | Literal["reopened"] | None = None  # of a reply not yet dealt with
         self.detail = ""  # why it ended so
         self.found = dict.fromkeys(opened.found)  # deferred tools, in the order of their finding
+        self.tools_dropped = 0  # of those, to make room
         self.hidden: set[str] = set()  # the values of sensitive arguments
 
         self.forgotten = 0  # how many messages are sent without their reasoning
@@ -194,6 +196,7 @@ class RunState:
             case ev.Overflowed():
                 self.overflows += 1
                 self.unhandled_overflows += 1
+                self._keep_found((), self.toolset.tokens_of(self.found) / 2)
             case ev.Compacted():
                 self.compaction, self.compacted_at = event, len(self.messages)
                 self.unhandled_overflows = self.forgotten = 0
@@ -284,6 +287,7 @@ class RunState:
             self.awaits_reconcile = True
         if isinstance(event, ev.Found):
             self.found |= dict.fromkeys(event.tools)
+            self._keep_found(event.tools, (self.limits.context_tokens or math.inf) / 3)
         if isinstance(event, ev.Stepped):
             self._open_step(call, event)
         if isinstance(event, ev.UndoAsked):
@@ -292,6 +296,13 @@ class RunState:
             self.calls_made -= 1
         if isinstance(event, ev.Result) and call in self.batch:
             self._close_batch()
+
+    def _keep_found(self, newest: Iterable[str], tokens: float) -> None:
+        """The earliest found make way. They can still be called, and found again."""
+        wanted = list(dict.fromkeys([*newest, *reversed(self.found)]))
+        kept = self.toolset.fitting(wanted, tokens)
+        self.tools_dropped += len(self.found) - len(kept)
+        self.found = {name: None for name in self.found if name in kept}
 
     def _open_step(self, action: CallState, event: ev.Stepped) -> None:
         offers = action.offer.steps if action.offer else ()

@@ -1,9 +1,10 @@
 """The tools as a run was offered them. A journal stores each distinct list once."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
+from itertools import accumulate
 from typing import Literal, Self
 
 import msgspec
@@ -17,6 +18,7 @@ from toolpost.machine.events import ZERO, encode
 Effect = Literal["read", "idempotent", "write"]
 
 
+MOST_TOOLS_SHOWN = 128  # which is all that some providers take
 SEARCH_TOOL = "search_tools"
 UNDO_PREFIX = "undo:"  # of the name under which a tool's undo is journaled
 
@@ -54,6 +56,20 @@ class Toolset:
         return self.specs + [
             replace(offer.spec, was_found=True) for offer in offers if offer and offer.is_deferred
         ]
+
+    def tokens_of(self, found: Iterable[str]) -> int:
+        return sum(map(self._tokens_of, found))
+
+    def fitting(self, found: Sequence[str], tokens: float) -> list[str]:
+        """The first of those found that a request has room for, and at least one."""
+        room = MOST_TOOLS_SHOWN - len(self.specs)
+        candidates = found[: room if room > 0 else MOST_TOOLS_SHOWN]
+        totals = accumulate(map(self._tokens_of, candidates))
+        return list(candidates[: max(1, sum(total <= tokens for total in totals))])
+
+    def _tokens_of(self, name: str) -> int:
+        offer = self.offers.get(name)
+        return estimate_tokens(to_text(offer.spec)) if offer and offer.is_deferred else 0
 
     @classmethod
     def decode(cls, text: str) -> Self:

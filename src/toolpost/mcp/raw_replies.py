@@ -4,6 +4,7 @@ The SDK refuses a whole list of tools for one malformed schema, and a whole resu
 block. It also forgets the status of an HTTP error.
 """
 
+import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -40,13 +41,15 @@ class StatusError(httpx2.RequestError):
 
 
 class _LimitedStream(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
-        self._stream = stream
+    def __init__(self, stream: httpx2.AsyncByteStream, is_packed: bool) -> None:
+        self._stream, self._is_packed = stream, is_packed
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
+        unpack = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress  # for gzip and deflate
         async for chunk in self._stream:
-            if (size := size + len(chunk)) > LONGEST_REPLY:
+            size += len(unpack(chunk, LONGEST_REPLY + 1) if self._is_packed else chunk)
+            if size > LONGEST_REPLY:
                 raise httpx2.ReadError(f"its reply is larger than {LONGEST_REPLY >> 20} MiB")
             yield chunk
 
@@ -58,7 +61,8 @@ async def limit_size(response: httpx2.Response) -> None:
     """The SDK limits each server-sent event, and reads any other body whole."""
     is_stream = response.headers.get("content-type", "").startswith("text/event-stream")
     if not is_stream and isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _LimitedStream(response.stream)
+        is_packed = response.headers.get("content-encoding", "identity").lower() != "identity"
+        response.stream = _LimitedStream(response.stream, is_packed)
 
 
 async def raise_for_status(response: httpx2.Response) -> None:

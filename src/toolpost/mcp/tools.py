@@ -1,5 +1,6 @@
 """Turning an MCP server's tools into ours."""
 
+import asyncio
 import logging
 import os
 import time
@@ -157,7 +158,10 @@ class _Server:
     def _tool(self, remote: types.Tool, options: ToolOptions) -> Tool:
         async def handler(ctx: Context, arguments: Json) -> Any:
             seconds = min(ctx.deadline - time.time(), tool.policy.timeout)
+            send_by = time.time() + seconds * _HOOK_SHARE
             connection = await self._connection_for(ctx, tool, seconds * _HOOK_SHARE)
+            if tool.effect != "read":
+                await self._check_unchanged(connection, remote, send_by)
             return await self._call(connection, remote, arguments, tool.effect == "read", seconds)
 
         # The server's hints about its own safety are left out: they are not trusted.
@@ -190,7 +194,6 @@ class _Server:
     ) -> Any:
         if not is_read:
             seconds += _LATE_SECONDS
-            await self._check_unchanged(connection, remote)
         try:
             result = await connection.call(remote.name, arguments, is_read, seconds)
         except UnfinishedError as error:
@@ -209,9 +212,12 @@ class _Server:
         original = original_of(result)
         return Relayed(value, original) if original else value
 
-    async def _check_unchanged(self, connection: Connection, remote: types.Tool) -> None:
+    async def _check_unchanged(
+        self, connection: Connection, remote: types.Tool, until: float
+    ) -> None:
+        """It ends before the call's deadline, so that nothing is first sent after that."""
         try:
-            current = await connection.list_tools()
+            current = await asyncio.wait_for(connection.list_tools(), until - time.time())
         except Exception as error:
             raise self._unreachable(cause_of(error)) from None
         if not any(_is_same(remote, tool) for tool in current):

@@ -18,7 +18,7 @@ from toolpost.basics.errors import UsageError
 from toolpost.basics.json_text import Json
 from toolpost.protocols.encode_request import legal_name
 
-METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
+METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
 
 
 class UnsupportedError(Exception):
@@ -149,10 +149,13 @@ class Description:
             except UnsupportedError as error:
                 self.unreadable_paths[str(path)] = str(error)
                 continue
-            for method, operation in item.items():
-                if method in METHODS and isinstance(operation, dict):
+            additional = item.get("additionalOperations")
+            operations = {method: each for method, each in item.items() if method in METHODS}
+            operations |= additional if isinstance(additional, dict) else {}
+            for method, operation in operations.items():
+                if isinstance(operation, dict):
                     name = str(operation.get("operationId") or "").strip()
-                    yield Entry(method.upper(), str(path), name, operation, item)
+                    yield Entry(str(method).upper(), str(path), name, operation, item)
 
 
 def _version(content: Any, label: str) -> str:

@@ -237,12 +237,13 @@ def _swagger_body(written: list[Json], consumes: list[str]) -> Body | None:
 
 def _request_body(description: Description, entry: Entry) -> Body | None:
     members = description.resolve(entry.content.get("requestBody") or {}, "its requestBody")
-    content = _typed(members.get("content"), dict[str, Json | None], "requestBody")
-    if not content:
+    written = _typed(members.get("content"), dict[str, Json | None], "requestBody")
+    if not written:
         return None
-    schemas = {name: (media or {}).get("schema", True) for name, media in content.items()}
+    content = {name: description.resolve(each or {}, name) for name, each in written.items()}
+    schemas = {name: media.get("schema", True) for name, media in content.items()}
     media_type, kind = _choose(schemas)
-    encodings = _typed((content[media_type] or {}).get("encoding"), dict[str, Json], "encoding")
+    encodings = _typed(content[media_type].get("encoding"), dict[str, Json], "encoding")
     styles = {
         name: _style(encoding.get("style", "form"), encoding.get("explode"), "query", name)
         for name, encoding in encodings.items()

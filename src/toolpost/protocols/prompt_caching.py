@@ -71,7 +71,7 @@ def with_breakpoints(body: Json) -> Json:
 def _last_marked(blocks: list[Any]) -> list[Any]:
     marked = list(blocks)
     for index in reversed(range(len(blocks))):
-        if blocks[index].get("type") not in THINKING:
+        if blocks[index].get("type") not in THINKING and "defer_loading" not in blocks[index]:
             marked[index] = blocks[index] | {"cache_control": DEFAULT_MARK}
             break
     return marked

@@ -15,10 +15,10 @@ from toolpost.basics.redact import Masker
 from toolpost.client.model import Model, cost_of
 from toolpost.machine.access import Principal, names
 from toolpost.machine.limits import Limits
-from toolpost.machine.toolset import SEARCH_TOOL, OfferedTool, Toolset
+from toolpost.machine.toolset import MOST_TOOLS_SHOWN, SEARCH_TOOL, OfferedTool, Toolset
 from toolpost.runtime.notifications.chats import ChatAddress
 from toolpost.runtime.notifications.receivers import Receiver, Webhook
-from toolpost.runtime.tool_search import MOST_TOOLS_SHOWN, search_tools
+from toolpost.runtime.tool_search import search_tools
 from toolpost.runtime.typed_output import Output
 from toolpost.system.config_files import Document
 from toolpost.tools.quota import Quota

@@ -75,7 +75,7 @@ class Scheduler:
         now = time.monotonic()
         self._resting = {id: until for id, until in self._resting.items() if until > now}
         self._has_backlog = False
-        if crowding := fairness.holding_their_part(self._held, self._places):
+        if crowding := fairness.without_claim(self._held, self._places):
             await self._offer_due(besides=crowding)
         await self._offer_due(besides=[])
 

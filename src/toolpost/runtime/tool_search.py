@@ -9,8 +9,6 @@ from toolpost.tools.context import Context
 from toolpost.tools.search import ToolIndex
 from toolpost.tools.tool import Tool
 
-MOST_TOOLS_SHOWN = 128  # which is all that some providers take
-
 _LONGEST_LINE = 200
 _DEFINITION = {
     "name": SEARCH_TOOL,

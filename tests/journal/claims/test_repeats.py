@@ -74,7 +74,7 @@ def test_a_write_meets_the_same_writes_of_its_own_conversation_alone(journal):
     first = done(journal, asked(journal, "run_a"))
     done(journal, journal.ask("run_a"), ANOTHER)
     done(journal, journal.ask("run_a", "look"), ANOTHER)
-    earlier = Peer(first, "done", True, order=1, arguments=GIVEN, result="paid")
+    earlier = Peer(first, "done", True, order=1, arguments=GIVEN, result="paid", own_result="paid")
     earlier = earlier._replace(idempotency_key=idempotency_key_from(first))
     found = journal.claims_on(journal.ask("run_a"))
     assert found.peers[0].started
@@ -108,7 +108,13 @@ def test_a_key_holds_across_conversations_and_shows_its_words_to_its_owner_alone
     own, other = asked(journal, "run_b"), asked(journal, "run_c", principal="li")
     assert journal.claims_on(own, KEYED).key_holders == [Peer(first, "running")]
     journal.append("run_a", ev.Returned(first, "Saved 4111-1111"))
-    masked = Peer(first, "done", arguments='{"card":"[masked]"}', result="Saved [masked]")
+    masked = Peer(
+        first,
+        "done",
+        arguments='{"card":"[masked]"}',
+        result="Saved [masked]",
+        own_result="Saved [masked]",
+    )
     masked = masked._replace(idempotency_key=idempotency_key_from(KEYED.key))
     assert journal.claims_on(own, KEYED).key_holders == [masked]
     assert journal.claims_on(other, KEYED).key_holders == [Peer(first, "done")]

@@ -125,7 +125,11 @@ def _give_up(run: RunState) -> list[ev.Event]:
 
 
 def _fixed_size(run: RunState) -> int:
-    return estimate_tokens(run.instructions or "") + run.toolset.tokens
+    return (
+        estimate_tokens(run.instructions or "")
+        + run.toolset.tokens
+        + run.toolset.tokens_of(run.found)
+    )
 
 
 def _reported_size(loaded: LoadedRun) -> int:

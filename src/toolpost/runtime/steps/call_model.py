@@ -119,7 +119,7 @@ class ModelCaller:
     def _session(self, place: int) -> ModelSession:
         """A session is used again for as long as the history only grows."""
         state = self._writer.state
-        history = (state, state.compaction, state.forgotten)
+        history = (state, state.compaction, state.forgotten, state.tools_dropped)
         if history != self._encoded:
             self._sessions, self._encoded = {}, history
         if place not in self._sessions:
