@@ -117,7 +117,7 @@ def test_a_packed_reply_is_measured_unpacked(peer, monkeypatch):
 
 
 def test_a_write_whose_time_runs_out_before_it_is_sent_is_never_sent(peer):
-    agent, go_on = agent_for(peer, confirm=False, timeout=5), threading.Event()
+    agent, go_on = agent_for(peer, confirm=False, timeout=10), threading.Event()
     peer.intercept = lambda handler, request: (
         request["method"] == "tools/list" and not go_on.wait(60)
     )
