@@ -143,6 +143,7 @@ _UNDO_FORMAT_3 = """
     DELETE FROM toolpost_format WHERE version = 3;
     DROP TABLE toolpost_fingerprints; DROP TABLE toolpost_idempotency_keys;
     DROP TABLE toolpost_rosters; DROP TABLE toolpost_origin; DROP TABLE toolpost_renames;
+    DROP INDEX toolpost_runs_person;
     DROP INDEX toolpost_calls_reversed; ALTER TABLE toolpost_calls DROP COLUMN reversed_at;
     DROP INDEX toolpost_calls_queue; DROP INDEX toolpost_runs_history;
     DROP INDEX toolpost_keys_folded; DROP INDEX toolpost_totals_label;

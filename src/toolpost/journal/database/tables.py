@@ -230,6 +230,9 @@ _FORMAT_3 = """
         agent TEXT NOT NULL, name TEXT NOT NULL, first_name TEXT NOT NULL, PRIMARY KEY (agent, name)
     );
 
+    -- The console finds a person in any letter case.
+    CREATE INDEX toolpost_runs_person ON toolpost_runs (lower(principal), tenant, id);
+
     ALTER TABLE toolpost_runs ADD COLUMN has_history INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX toolpost_runs_history ON toolpost_runs (conversation) WHERE has_history = 1;
 

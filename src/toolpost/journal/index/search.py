@@ -52,7 +52,7 @@ def runs(
         if filters.status not in (None, "done"):
             where.add("status <> 'done'")  # the condition of an index
         source, order, others = "toolpost_runs", "id", words
-        if words and _leads(transaction, words[0], where, access.owner is not None):
+        if words and _leads(transaction, words[0], where, bool(access.owner or filters.principal)):
             source, order, others = "toolpost_words CROSS JOIN toolpost_runs", "run", words[1:]
             where.add("word = ? AND id = run", words[0].text)
             _bound_ids(where, "run", filters, start)
@@ -268,8 +268,7 @@ def _equalities(filters: Filters) -> dict[str, object]:
 def _rarest_first(
     transaction: Transaction, filters: Filters, tool: str | None = None
 ) -> list[_Word]:
-    """A person's id is among a run's words, which is how it is found in any letter case."""
-    words = list(dict.fromkeys(words_in(f"{filters.text} {filters.principal or ''}")))[:_MOST_WORDS]
+    words = list(dict.fromkeys(words_in(filters.text)))[:_MOST_WORDS]
     if tool is not None:
         words.append(tool_word(tool))
     return sorted(

@@ -37,7 +37,7 @@ class ListParams:
 
     @property
     def needs_index(self) -> bool:
-        return bool(self.q or self.principal)
+        return bool(self.q)
 
     @property
     def pasted_address(self) -> str | None:
