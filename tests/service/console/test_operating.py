@@ -164,3 +164,19 @@ def test_a_customer_does_not_read_why_staff_released_a_call(desk):
     desk.agent.sync.release(call, by=desk.person("sam"), reason="suspected fraud")
     pages = [desk.client(name).read(f"/calls/{call}") for name in ("sam", "ana")]
     assert ["suspected fraud" in page for page in pages] == [True, False]
+
+
+def test_asking_again_shows_nothing_new_of_a_call_that_goes_to_another_scope(tmp_path):
+    scopes = iter(["support", "legal"])
+    rules = {"approver": lambda ctx: next(scopes), "expires": timedelta(seconds=0.1)}
+
+    @tool(effect="write", preview=lambda ctx: "for its approver", **rules)
+    def pay() -> None: ...
+
+    agent = Agent(None, [pay], store=tmp_path / "runs.db")
+    call = agent.sync.call(pay, {}, Principal("ana"))
+    eventually(lambda: agent.sync.resume(call.run_id).calls[0].status == "expired")
+    app = create_app(agent, authenticate=lambda request: Principal("sam", {"support"}))
+    with serving(app) as url:
+        again = httpx2.post(f"{url}/calls/{call.id}/reopen").json()
+    assert (again["approver"], again["preview"]) == ("legal", None)
