@@ -45,6 +45,7 @@ def daemonise():
 def work_with_celery(orders):
     from celery import Celery
 
+    os.setsid()  # so that it can be ended with its children
     Path("queue").mkdir()
     celery = Celery(broker="filesystem://")
     celery.conf.broker_transport_options = {

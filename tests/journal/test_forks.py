@@ -1,5 +1,7 @@
 """No connection, thread or lease crosses a fork."""
 
+import os
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -68,7 +70,10 @@ def test_workers_of_a_preloading_gunicorn_pay_each_order_once(store):
 
 @pytest.mark.slow
 def test_children_of_celerys_prefork_pool_pay_each_order_once(store):
-    with server(APPS / "forking.py", "celery", *ORDERS) as celery:
+    with Process(sys.executable, APPS / "forking.py", "celery", *ORDERS) as celery:
         celery.wait_for("prefork")
-        eventually(lambda: finished(store) == 1 + len(ORDERS))
+        try:
+            eventually(lambda: finished(store) == 1 + len(ORDERS))
+        finally:  # its warm shutdown does not always end
+            os.killpg(celery.popen.pid, signal.SIGKILL)
     assert paid() == sorted(set(ORDERS))
