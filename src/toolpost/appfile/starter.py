@@ -89,7 +89,7 @@ class Starter:
         def safe(value: str, what: str, is_secret: bool = False) -> str:
             is_plain = _PLAIN.fullmatch(value) and not _LIKE_A_TOKEN.search(value)
             if is_plain and not (is_secret or mask(value) != value):
-                return _text(value.replace("${", "$${"))
+                return _text(value)
             variable = re.sub(r"\W", "_", f"{name}_{what}", flags=re.ASCII).upper()
             self.variables[variable] = f"{what} of {name}"
             return _text(f"${{{variable}}}")

@@ -128,7 +128,7 @@ class AgentConfig:
     def named_approvers(self) -> frozenset[str]:
         """The scopes that decide calls, apart from those that a hook chooses."""
         policies = [tool.policy for tool in self._with_steps]
-        approvers = [each.approver for each in policies if isinstance(each.approver, str)]
+        approvers = [each.fixed_approver for each in policies if each.fixed_approver is not None]
         return frozenset(
             [*approvers, *(each.escalation[1] for each in policies if each.escalation)]
         )
