@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import sqlite3
 import sys
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import jsonschema_rs
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support.api import api  # noqa: F401
 from support.mcp_peer import Peer
@@ -193,6 +196,16 @@ async def test_an_expressions_map_has_its_keys_in_the_order_written():
         ("int(double(arguments.amount) * 100.0)", Decimal("19.99"), 1999),
         ("'3 at ' + string(arguments.amount * size(arguments.note))", Decimal("19.9"), "3 at 59.7"),
         ("arguments.amount % 2 + 1", 2**60 + 1, 2),
+        ("arguments.amount + 0.2 > 0.3", 0.1, False),
+        ("arguments.amount * 100 >= 1999", Decimal("19.99"), True),
+        ("arguments.amount - 100", Decimal("100.10"), Decimal("0.1")),
+        ("arguments.amount-1 - -2*3 // less 1 - 2", 10, 15),
+        ("-arguments.amount % 4", 7, -3),
+        ("arguments.amount / 3 > 3.33", 10, True),
+        ("arguments.items.map(n, n * 1.1)[2 - 2] in [3.3]", 0, True),
+        ("{'a-b': arguments.amount > 1 ? 1e-1 * 3 : 0}['a' + '-b']", 2, Decimal("0.3")),
+        (r"""r'\' + '\' + ' + '''1 ' * 2'''""", 0, "\\' + 1 ' * 2"),
+        ("arguments.amount == 2.0 && has(arguments.note)", Decimal("2.00"), True),
         ("arguments.amount > 1e-2 && arguments.note.size() == 3", 1, True),
         ("timestamp('2031-01-01T00:00:00Z') - duration('1h') > timestamp(arguments.at)", 0, True),
     ],
@@ -201,6 +214,29 @@ async def test_an_expression_calculates_as_a_person_would(text, amount, expected
     arguments = {"amount": amount, "items": [3], "note": "你好吗", "at": "2030-01-01T00:00:00Z"}
     result = await hook_from(text, "check")(Context(arguments=arguments))
     assert (result, type(result)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["arguments.amount + 0.01 > 0", "arguments.amount * 10000", "1 / 0", "1 + '1'", "true + 1"],
+)
+async def test_an_expression_with_no_exact_answer_fails(text):
+    with pytest.raises(RuntimeError):
+        await hook_from(text, "check")(Context(arguments={"amount": 10**15}))
+
+
+def _joined(parts):
+    return st.tuples(parts, st.sampled_from("+-*"), parts).map("".join) | parts.map("(-{})".format)
+
+
+CENTS = st.decimals("0.01", "99.99", places=2).map(str)
+
+
+@given(st.recursive(CENTS, _joined, max_leaves=3))
+async def test_sums_and_products_are_those_of_decimals(text):
+    expected = eval(re.sub(r"[\d.]+", r"Decimal('\g<0>')", text))
+    assert await hook_from(text, "amount")(Context()) == expected
+    assert await hook_from(f"{text} == {expected:f}", "check")(Context()) is True
 
 
 def test_init_copies_only_what_is_plain_and_nothing_from_the_environment(monkeypatch):

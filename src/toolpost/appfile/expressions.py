@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from toolpost.appfile.numbers import STRING, Calculation
+from toolpost.appfile.cel_arithmetic import STRING, Calculation
 from toolpost.basics.errors import UsageError
 from toolpost.system.extras import needs
 from toolpost.tools.context import Context, Hook
