@@ -1,9 +1,10 @@
 """/mcp, with the official client, for several people."""
 
 import asyncio
+import re
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import httpx2
@@ -12,7 +13,7 @@ from mcp import Client, types
 from mcp.client.streamable_http import streamable_http_client
 
 from support.mcp_peer import Peer
-from support.system import TOOLPOST, Process, serving
+from support.system import TOOLPOST, Process, eventually, serving, toolpost
 from toolpost import Agent
 from toolpost.service import create_app
 
@@ -121,3 +122,26 @@ async def test_a_commit_waits_for_a_colleague_and_is_made_once_across_a_kill():
                 assert answer.status_code == status
             assert not (await again).is_error
     assert git("log", "--format=%s") == "First\n"
+
+
+async def test_in_a_starter_file_only_the_token_that_serve_prints_can_approve(monkeypatch):
+    monkeypatch.setenv("TOOLPOST_MY_TOKEN", "editor-token")
+
+    async def agree(context, params):
+        return types.ElicitResult(action="accept", content={"approve": True})
+
+    with closing(Peer()) as peer:
+        toolpost("init", peer.url)
+        with Process(*TOOLPOST, "serve", "toolpost.toml", "--port", "0") as server:
+            async with client_of(server.url, "editor-token", elicitation_callback=agree) as client:
+                answer = await client.call_tool("server_act", {"n": 1})
+            call_id = re.search(r"/console/calls/(\w+)", answer.content[0].text)[1]
+
+            def approve(token):
+                url, headers = f"{server.url}/calls/{call_id}", {"authorization": f"Bearer {token}"}
+                return httpx2.post(f"{url}/approve", headers=headers, json={}).status_code
+
+            assert approve("editor-token") == 403
+            assert not peer.calls
+            assert approve(server.wait_for(r"this start is: (\S+)")[1]) == 200
+            assert len(eventually(lambda: peer.calls)) == 1

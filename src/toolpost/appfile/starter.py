@@ -22,7 +22,8 @@ TOKEN_VARIABLE = "TOOLPOST_MY_TOKEN"
 _HEADING = f"""\
 # Every tool starts as a write that needs approval. Delete those that nobody needs, and give
 # effect = "read" to those that you know change nothing. A server's hints are only its own word.
-# A model that has a shell can use your token. Give a tool an approver to keep it from deciding.
+# The approver keeps your editor's token from deciding, since a model with a shell can use it.
+# Decide in the console, with the token that `toolpost serve` prints.
 
 [principals.me]
 token_env = "{TOKEN_VARIABLE}"
@@ -142,6 +143,7 @@ def _tool(section: str, source: str, name: str, description: str, hints: str) ->
     for comment in filter(None, [description.strip().partition("\n")[0], hints]):
         yield f"# {printable(comment[:200])}"
     yield 'effect = "write"'
+    yield 'approver = "lead"'
 
 
 def _key(name: str) -> str:

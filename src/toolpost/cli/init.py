@@ -41,3 +41,4 @@ def init(
     headers = {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}
     say(f"Then run `toolpost serve {output}`, and give your editor this in place of its servers:")
     say(json.dumps({"mcpServers": {"toolpost": entry | {"headers": headers}}}, indent=2))
+    say("Approve calls at /console with the token that `serve` prints. Keep it from the editor.")
