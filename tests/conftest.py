@@ -104,6 +104,20 @@ def store(request, tmp_path):
     )
 
 
+@pytest.fixture(scope="module")
+def chromium():
+    from support import browser
+
+    with browser.chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def browser(chromium):
+    yield chromium
+    chromium.close_pages()
+
+
 @pytest.fixture
 def shop(provider, store):
     return Shop(provider, store)

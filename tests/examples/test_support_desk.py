@@ -11,18 +11,11 @@ from playwright.sync_api import expect
 from examples.support_desk.app import make_app
 from examples.support_desk.settings import Settings
 from examples.support_desk.tests.conftest import Person
-from support.browser import chromium
 from support.provider import Raw, error, paused
 from support.system import ROOT, Process, serving
 from support.wire import calls
 
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 @pytest.fixture
@@ -31,12 +24,11 @@ def ana(browser, provider, second_provider, tmp_path):
     second_provider.script(Raw())
     settings = Settings(tmp_path, url=second_provider.url, model=provider.model())
     with serving(make_app(settings)) as url:
-        context = browser.new_context(base_url=url)
-        page = context.new_page()
+        page = browser.new_page(base_url=url)
         page.goto("/")
         page.get_by_role("button", name="Ana").click()
         yield page
-        context.close()
+        browser.close_pages()
 
 
 def say(page, text):

@@ -2,7 +2,6 @@ from contextlib import closing
 
 import pytest
 
-from support.browser import chromium
 from support.console import desks
 
 
@@ -21,20 +20,13 @@ def desk(served):
     return next(served)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
 @pytest.fixture
 def visit(browser, desk):
     """Opens a page as someone, in a browser of their own."""
-    contexts, problems = [], []
+    problems = []
 
     def open_page(id, path="", **options):
         context = browser.new_context(base_url=desk.url, timezone_id="Asia/Shanghai", **options)
-        contexts.append(context)
         with closing(desk.client(id)) as client:
             cookie = {"name": "toolpost_session", "value": client.cookies["toolpost_session"]}
         context.add_cookies([cookie | {"domain": "127.0.0.1", "path": "/console"}])
@@ -45,6 +37,5 @@ def visit(browser, desk):
         return page
 
     yield open_page
-    for context in contexts:
-        context.close()
+    browser.close_pages()
     assert problems == []

@@ -348,8 +348,8 @@ def test_resuming_a_failed_turn_asks_about_a_write_that_may_have_been_withdrawn(
     refunds = Versions(str(tmp_path / "runs.db"))
     provider.script(error(400), "Fine.", calls(("refund", {"order": "A1"})), "Done.")
     agent = Agent(provider.model(), [refunds.tool(confirm=False)], store=refunds.store)
-    with serving(app_of(agent, tmp_path)) as url, closing(browser.new_context()) as context:
-        desk = Desk(url, agent, tmp_path, "shop0")
+    with serving(app_of(agent, tmp_path)) as url:
+        desk, context = Desk(url, agent, tmp_path, "shop0"), browser.new_context()
         failed = desk.say("Refund A1", conversation="c")
         desk.say("Never mind", conversation="c")
         with closing(desk.client("ops")) as client:

@@ -151,13 +151,13 @@ def test_a_colleagues_call_is_found_by_amount_person_or_id_and_released(desk, vi
 @on_sqlite
 def test_a_search_is_kept_through_signing_in_and_through_a_run(desk, browser):
     pay(desk, "A77")
-    with closing(browser.new_page(base_url=desk.url)) as page:
-        page.goto("/console/runs?q=A77")
-        page.get_by_label("Token").fill(desk.token("ops"))
-        page.keyboard.press("Enter")
-        page.locator(".runs a").click()
-        page.get_by_role("link", name="All runs").click()
-        expect(page.get_by_role("searchbox")).to_have_value("A77")
+    page = browser.new_page(base_url=desk.url)
+    page.goto("/console/runs?q=A77")
+    page.get_by_label("Token").fill(desk.token("ops"))
+    page.keyboard.press("Enter")
+    page.locator(".runs a").click()
+    page.get_by_role("link", name="All runs").click()
+    expect(page.get_by_role("searchbox")).to_have_value("A77")
 
 
 @on_sqlite
@@ -309,8 +309,8 @@ def test_an_edit_leaves_out_what_was_left_out_and_a_later_read_hides_no_denial(t
     look = tool(effect="read", name="look")(lambda: None)
     model = ScriptedModel(call("ship", count=9), call("look"), "Sorry.")
     agent = Agent(model, [ship, look], store=tmp_path / "runs.db")
-    with serving(app_of(agent, tmp_path)) as url, browser.new_context() as context:
-        desk, page = Desk(url, agent, tmp_path, "shop0"), context.new_page()
+    with serving(app_of(agent, tmp_path)) as url:
+        desk, page = Desk(url, agent, tmp_path, "shop0"), browser.new_page()
         edited = agent.sync.call(ship, {"count": 1}, desk.person("ana"))
         page.goto(f"{url}/console/calls/{edited.id}/edit")
         page.locator("[name=token]").fill(desk.token("sam"))
