@@ -1,12 +1,14 @@
 """Which events share a transaction, and what is on disk while a tool runs."""
 
 import asyncio
+from functools import partial
 from itertools import count
 
 import pytest
 
 from support.system import python
 from toolpost import Agent, Context, tool
+from toolpost.journal.database.base import Database
 from toolpost.runtime.agent import engine_of
 from toolpost.runtime.steps import execute
 from toolpost.testing import ScriptedModel, call
@@ -20,6 +22,9 @@ def patient(monkeypatch):
 
 def counted_writes(agent, monkeypatch):
     database, made = engine_of(agent).database, []
+    monkeypatch.setattr(
+        database, "write_with_others", partial(Database.write_with_others, database)
+    )
     write = database.write
     monkeypatch.setattr(database, "write", lambda *args, **kw: made.append(1) or write(*args, **kw))
     return made

@@ -4,7 +4,7 @@ Every method that reaches an existing run takes an `Access`, which says whose ru
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -36,7 +36,7 @@ from toolpost.runtime.driver import drive
 from toolpost.runtime.interrupts import Waiter
 from toolpost.runtime.new_runs import CallOptions, new_call
 from toolpost.runtime.notifications.dispatcher import NoticeDispatcher
-from toolpost.runtime.run_context import RunContext, Watcher
+from toolpost.runtime.run_context import Follower, RunContext, Watcher
 from toolpost.runtime.stop_switch import StopSwitch
 from toolpost.runtime.store_client import StoreClient
 
@@ -63,7 +63,7 @@ class _Caller(NamedTuple):
     """Whoever a run is being advanced for."""
 
     dependencies: Dependencies
-    watchers: Sequence[Watcher]
+    watcher: Watcher | None
 
 
 class _Resume(NamedTuple):
@@ -81,8 +81,7 @@ class Engine(StoreClient):
         super().__init__(store, config)
         self.config = config
         self.dispatcher = NoticeDispatcher(store.database, config)
-        self.watchers: list[Watcher] = []  # of every run that this process advances
-        self.rest_watchers: list[Callable[[str], None]] = []  # told of each run that it lets go
+        self.followers: list[Follower] = []
         self.listeners.append(self.dispatcher.wake)
         self._has_registered = False
 
@@ -193,8 +192,7 @@ class Engine(StoreClient):
         tool_history.note_renames(transaction, self.config.name, self.config.renames)
 
     def _caller(self, deps: Any, watcher: Watcher | None) -> _Caller:
-        watchers = [*self.watchers, watcher] if watcher else self.watchers
-        return _Caller(Dependencies(self.config, Waiter(), deps), watchers)
+        return _Caller(Dependencies(self.config, Waiter(), deps), watcher)
 
     async def _start(self, new: NewRun, caller: _Caller, most_unfinished: int | None) -> LoadedRun:
         with tracing.run(new.id, self.config.name) as span, suppress(_HeldError):
@@ -295,7 +293,9 @@ class Engine(StoreClient):
         return bool(newer) and may_be_left
 
     def _advance(self, caller: _Caller, loaded: LoadedRun, epoch: int) -> RunContext:
-        return RunContext(self.store, caller.dependencies, loaded, epoch, caller.watchers)
+        return RunContext(
+            self.store, caller.dependencies, loaded, epoch, caller.watcher, self.followers
+        )
 
     async def _drive(self, run_context: RunContext, span: tracing.Span) -> LoadedRun:
         try:
@@ -307,8 +307,8 @@ class Engine(StoreClient):
             raise
         finally:
             self.changed()
-            for watcher in self.rest_watchers:
-                watcher(run_context.state.id)
+            for follower in self.followers:
+                follower.rested(run_context.state.id)
         tracing.rested(span, run_context.state)
         return run_context.loaded
 

@@ -88,14 +88,16 @@ class Broadcast:
         self._config = engine.config
         self._publish = publish
         self._replies: dict[str, _Reply] = {}
-        engine.watchers.append(self._watch)
-        engine.rest_watchers.append(self._rest)
+        engine.followers.append(self)
 
-    def _watch(self, loaded: LoadedRun, delta: Delta) -> None:
+    def watch(self, loaded: LoadedRun, delta: Delta) -> None:
         for each in self._live_deltas(loaded, delta):
             self._publish(each)
 
-    def _rest(self, run_id: str) -> None:
+    def moved(self, run_id: str) -> None:
+        self._publish(LiveDelta(run_id, "moved"))
+
+    def rested(self, run_id: str) -> None:
         self._replies.pop(run_id, None)
         self._publish(LiveDelta(run_id, "rested"))
 

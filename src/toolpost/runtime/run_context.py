@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from toolpost.basics.redact import printable
 from toolpost.journal.store import Store
@@ -26,6 +26,16 @@ Watcher = Callable[[LoadedRun, Delta], None]
 logger = logging.getLogger("toolpost")
 
 
+class Follower(Protocol):
+    """Follows every run that an engine advances. It reads calls from the journal."""
+
+    def watch(self, loaded: LoadedRun, delta: Delta) -> None: ...
+
+    def moved(self, run_id: str) -> None: ...
+
+    def rested(self, run_id: str) -> None: ...
+
+
 class RunContext:
     def __init__(
         self,
@@ -33,13 +43,15 @@ class RunContext:
         dependencies: Dependencies,
         loaded: LoadedRun,
         epoch: int,
-        watchers: Sequence[Watcher],
+        watcher: Watcher | None,
+        followers: Sequence[Follower],
     ) -> None:
         self.store = store
         self.dependencies = dependencies
         self.config = dependencies.config
         self.waiter = dependencies.waiter
-        self.watchers = watchers
+        self.is_watched = bool(watcher or followers)
+        self._watcher, self._followers = watcher, followers
         self._loop = asyncio.get_running_loop()
         self._announced: set[str] = set()
         self.writer = RunWriter(
@@ -65,8 +77,10 @@ class RunContext:
         return await self.waiter.wait(awaitable, self.seconds_left())
 
     def emit(self, delta: Delta) -> None:
-        for watcher in self.watchers:
-            watcher(self.loaded, delta)
+        for follower in self._followers:
+            follower.watch(self.loaded, delta)
+        if self._watcher:
+            self._watcher(self.loaded, delta)
 
     def report_progress(self, call_id: str, text: str) -> None:
         """From any thread."""
@@ -74,7 +88,7 @@ class RunContext:
             call_on(self._loop, self.report_progress, call_id, text)
             return
         call = self.state.calls[call_id]
-        if self.watchers and call.status == "running":
+        if self.is_watched and call.status == "running":
             masked = self.loaded.masker.known(self.dependencies.masked(text))
             self.emit(Delta("progress", masked, call_of(self.loaded, call), self.state.id))
 
@@ -86,7 +100,10 @@ class RunContext:
             self.waiter.interrupt()
 
     def _announce(self, events: Sequence[ev.Event]) -> None:
-        if not (self.watchers or logger.isEnabledFor(logging.INFO)):
+        if self._followers and any(isinstance(event, ev.CallEvent) for event in events):
+            for follower in self._followers:
+                follower.moved(self.state.id)
+        if not (self._watcher or logger.isEnabledFor(logging.INFO)):
             return
         for event in events:
             if isinstance(event, ev.Ended):
@@ -101,11 +118,11 @@ class RunContext:
             what = call.status if is_result else type(event).__name__.lower()
             tool = printable(call.tool[:64])
             logger.info("%s %s for %s: %s", call.id, tool, self.state.opened.principal, what)
-        if not self.watchers:
+        if not self._watcher:
             return
         view = call_of(self.loaded, call)
         if call.id not in self._announced:
             self._announced.add(call.id)
-            self.emit(Delta("call", "", view, self.state.id))
+            self._watcher(self.loaded, Delta("call", "", view, self.state.id))
         if is_result:
-            self.emit(Delta("result", view.result or "", view, self.state.id))
+            self._watcher(self.loaded, Delta("result", view.result or "", view, self.state.id))

@@ -7,7 +7,7 @@ from toolpost.basics.errors import StoreError
 from toolpost.journal.database.base import Transaction
 from toolpost.journal.runs import leases
 from toolpost.journal.runs.append import Change, EventBuffer, LeaseLostError, MovedError
-from toolpost.journal.runs.read import events_of, load_run
+from toolpost.journal.runs.read import DamagedError, events_of, load_run
 from toolpost.journal.store import Store
 from toolpost.machine import events as ev
 from toolpost.machine.history.conversation import LoadedRun
@@ -33,6 +33,7 @@ class RunWriter:
         self._facts: list[tuple[Change, float]] = []  # each with its time
         self.has_let_go = False
         self._is_stale = False
+        self._last_failed = False  # so the next goes alone, and gets its own answer
         self._stored_head = loaded.run.head
         self._buffer = EventBuffer(loaded, epoch)
         store.heartbeat.hold(loaded.run.id, epoch, alert)
@@ -70,29 +71,35 @@ class RunWriter:
         place = (self.state.id, self._buffer.stored.head, self._epoch)
         return await self._store.database.read_inline(lambda t: leases.is_undisturbed(t, *place))
 
-    async def commit(self, durable: bool = False, release: bool = False) -> bool:
+    async def commit(
+        self, durable: bool = False, release: bool = False, ended_attempt: str | None = None
+    ) -> bool:
         """Write what is recorded. False means that the run had moved, and `state` is a new one."""
-        if not (self._buffer.unwritten or release or self._is_stale):
+        if not (self._buffer.unwritten or release or ended_attempt or self._is_stale):
             return True
+
+        def store(transaction: Transaction) -> None:
+            self._buffer.flush(transaction)
+            if ended_attempt:
+                leases.end_attempt(transaction, ended_attempt)
+            if release:
+                leases.release_flushed(transaction, self.state, self._epoch)
+
         if release:
-            return await self.transact_and_release(self._buffer.flush, durable)
-        return await self.transact(self._buffer.flush, durable)
-
-    async def transact_and_release(self, work: Work, durable: bool) -> bool:
-        def work_and_release(transaction: Transaction) -> None:
-            work(transaction)
-            leases.release(transaction, self.state.id, self._epoch)
-
-        self._store.heartbeat.drop(self.state.id, self._epoch)
+            self._store.heartbeat.drop(self.state.id, self._epoch)
         try:
-            self.has_let_go = await self.transact(work_and_release, durable)
+            is_stored = await self.transact(store, durable, may_share=not self.state.budgets)
+            self.has_let_go = release and is_stored
         finally:
-            if not self.has_let_go:
+            if release and not self.has_let_go:
                 self._store.heartbeat.hold(self.state.id, self._epoch, self._alert)
-        return self.has_let_go
+        return is_stored
 
-    async def transact(self, work: Work, durable: bool) -> bool:
-        """As `commit`, for work that flushes the events itself, and may record more."""
+    async def transact(self, work: Work, durable: bool, may_share: bool = False) -> bool:
+        """As `commit`, for work that flushes the events itself, and may record more.
+
+        Work that locks what other runs use, such as a key or a budget, shares no commit.
+        """
         if self._is_stale:
             await self._reload()
             return False
@@ -105,16 +112,20 @@ class RunWriter:
                 raise MovedError
             work(transaction)
 
-        self._is_stale = True
+        database = self._store.database
+        is_shared = may_share and not self._last_failed
+        write = database.write_with_others if is_shared else database.write
+        self._is_stale = self._last_failed = True
         try:
-            await self._store.database.write(first_try_only, durable)
+            await write(first_try_only, durable)
         except MovedError:
             await self._reload()
             return False
         except StoreError:
             if not await self._is_stored(buffer):
                 raise
-        self._is_stale, self._facts, self._stored_head = False, [], buffer.stored.head
+        self._is_stale = self._last_failed = False
+        self._facts, self._stored_head = [], buffer.stored.head
         self._announce(buffer.flushed)
         return True
 
@@ -142,9 +153,14 @@ class RunWriter:
         run_id, earlier = self.state.id, self.loaded.earlier
 
         def load(transaction: Transaction) -> LoadedRun:
-            if leases.epoch_of(transaction, run_id) != self._epoch:  # by a takeover or an erasure
+            head = leases.head_if_held(transaction, run_id, self._epoch)
+            if head is None:  # after a takeover or an erasure
                 raise LeaseLostError
-            return load_run(transaction, run_id)
+            loaded = load_run(transaction, run_id)
+            is_at_rest = leases.head_if_held(transaction, run_id, self._epoch) == head
+            if is_at_rest and loaded.run.head != head:
+                raise DamagedError(run_id)
+            return loaded
 
         loaded = await self._store.database.read(load)
         if loaded.run.head < self._stored_head:  # the store has gone back in time

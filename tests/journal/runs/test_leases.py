@@ -4,7 +4,7 @@ import pytest
 
 from support.journal import Journal
 from toolpost.journal.runs import leases
-from toolpost.journal.runs.append import EventBuffer, LeaseLostError, MovedError
+from toolpost.journal.runs.append import EventBuffer, MovedError
 from toolpost.journal.runs.read import events_of, load_run
 from toolpost.machine import events as ev
 
@@ -61,8 +61,9 @@ def test_a_driver_whose_lease_was_taken_cannot_append_though_nothing_else_has_ch
     frozen = pause(journal, epoch=1)
     lapse(journal)
     successor = pause(journal, journal(leases.acquire, RUN))
-    with pytest.raises(LeaseLostError):
+    with pytest.raises(MovedError):
         journal(frozen.flush)
+    assert [journal(leases.head_if_held, RUN, epoch) for epoch in (1, 2)] == [None, 1]
     journal(successor.flush)
     assert len(journal(events_of, RUN)) == 2
 

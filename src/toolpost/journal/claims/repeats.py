@@ -28,6 +28,7 @@ _CHANGE_CLAIMS = (
     *(ev.Result, ev.Released, ev.Contradicted, ev.Undone),
 )
 _UNNUMBER = "UPDATE toolpost_calls SET serial = NULL WHERE run_id = ? AND id = ?"
+_LAST_RESTORE = "SELECT restored FROM toolpost_origin"
 _LAST_WRITE = """
     SELECT coalesce(max(serial), 0) AS serial FROM toolpost_calls
     WHERE conversation = ? AND serial IS NOT NULL
@@ -56,6 +57,9 @@ def read_claims(
     transaction: Transaction, loaded: LoadedRun, call: CallState, facts: Facts, now: float
 ) -> Claims:
     state = loaded.run
+    if call.has_effect:
+        transaction.read_ahead(_LAST_RESTORE)
+        transaction.read_ahead(tool_history.ROSTERS, (state.opened.agent,))
     found = Claims(
         switches=switches.off(transaction),
         uses=quotas.uses(transaction, state, "quota", facts.draws, now),
@@ -81,7 +85,7 @@ def _has_later_turn(transaction: Transaction, state: RunState) -> bool:
 
 
 def last_restore(transaction: Transaction) -> float:
-    return max(transaction.column("restored", "SELECT restored FROM toolpost_origin"), default=0.0)
+    return max(transaction.column("restored", _LAST_RESTORE), default=0.0)
 
 
 def _with_rivals(

@@ -8,6 +8,7 @@ from toolpost.journal.database.base import Transaction
 from toolpost.journal.database.conditions import Conditions
 
 ANY_AGENT = ""
+ROSTERS = f"SELECT tools FROM toolpost_rosters WHERE agent IN (?, '{ANY_AGENT}')"
 OTHER_NAMES = """
     toolpost_renames own JOIN toolpost_renames other
     ON other.agent = own.agent AND other.first_name = own.first_name AND other.name <> own.name
@@ -22,8 +23,7 @@ def register(transaction: Transaction, agent: str, tools: Collection[str]) -> No
 
 def of_agent(transaction: Transaction, agent: str, today: frozenset[str]) -> list[frozenset[str]]:
     """Today's is among them, and is stored if it was not."""
-    sql = "SELECT tools FROM toolpost_rosters WHERE agent IN (?, ?)"
-    rosters = [_parsed(text) for text in transaction.column("tools", sql, (agent, ANY_AGENT))]
+    rosters = [_parsed(text) for text in transaction.column("tools", ROSTERS, (agent,))]
     if today not in rosters:
         register(transaction, agent, today)
         rosters.append(today)

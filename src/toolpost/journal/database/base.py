@@ -29,8 +29,17 @@ class Transaction(ABC):
     def count_changed(self, sql: str, values: Sequence[Any] = ()) -> int:
         """Executes it now, and gives the number of rows that it changed."""
 
+    def require_change(self, sql: str, values: Sequence[Any], otherwise: type[Exception]) -> None:
+        """As `execute`, and it raises `otherwise` before the commit if no row was changed."""
+        if not self.count_changed(sql, values):
+            raise otherwise
+
     @abstractmethod
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Row]: ...
+
+    def read_ahead(self, sql: str, values: Sequence[Any] = ()) -> None:
+        """Send a query with the next one. If `rows` is then asked for it, it has the answer."""
+        return
 
     @abstractmethod
     def has_table(self, name: str) -> bool: ...
@@ -131,6 +140,10 @@ class Database(ABC):
     async def write(self, work: Work[T], durable: bool = True) -> T:
         """A write that is not durable outlives the process, but perhaps not the machine."""
         return await self._in_thread(self._writers, lambda: self.write_now(work, durable))
+
+    async def write_with_others(self, work: Work[None], durable: bool) -> None:
+        """As `write`, for work that seldom reads or waits for a lock. It may share its commit."""
+        await self.write(work, durable)
 
     async def _in_thread(self, pool: Pool, job: Callable[[], T]) -> T:
         give_up = time.monotonic() + _QUEUE_SECONDS

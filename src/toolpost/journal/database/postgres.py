@@ -3,12 +3,14 @@
 import math
 import os
 import weakref
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from toolpost.basics.errors import StoreError
 from toolpost.basics.redact import Masker
 from toolpost.journal.database import restores, tables
 from toolpost.journal.database.base import Database, T, Transaction, Work
+from toolpost.journal.database.group_commit import GroupCommit
 from toolpost.journal.database.migrations import migrate
 from toolpost.system.extras import needs
 from toolpost.system.threads import after_fork
@@ -30,14 +32,21 @@ ANSWER_SECONDS = 15.0  # for each round trip, after which its connection counts 
 _CONNECT_SECONDS = 5
 _MOST_IDLE = 12
 _TRIES = 4
+_GROUP_LOCK_SECONDS = 0.1  # for which one run's lock can hold up the others of its group
 
 # What a standby, or a primary that was made read-only, answers to a write.
 _READ_ONLY = (psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.FeatureNotSupported)
+
+_Work = Callable[[PostgresTransaction], T]
 
 
 def is_pooled(info: psycopg.ConnectionInfo, serving_pid: int) -> bool:
     """A pooler gives its clients ids of its own, and may keep no session for them."""
     return info.backend_pid != serving_pid
+
+
+class _GroupFailedError(Exception):
+    """Something of one member's was wrong, or had to wait."""
 
 
 class Postgres(Database):
@@ -57,6 +66,7 @@ class Postgres(Database):
         self.name = f"postgresql://{parts.get('host', '')}/{parts.get('dbname', '')}"
         self._mask = Masker([str(parts.get("password") or "")])
         self._is_checked = False
+        self._group_commit = GroupCommit()
         self._idle: list[Pipeline] = []
         self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
         weakref.finalize(self, _close_all, self._idle)
@@ -68,6 +78,28 @@ class Postgres(Database):
     def write_now(self, work: Work[T], durable: bool = True, seconds: float | None = None) -> T:
         """Always durable: the server can restart alone, and drivers would outlive what it lost."""
         return self._run(work, seconds, in_transaction=True)
+
+    async def write_with_others(self, work: Work[None], durable: bool) -> None:
+        if not await self._group_commit.write(work, self._write_together):
+            await self.write(work, durable)
+
+    def _write_together(self, works: Sequence[Work[None]]) -> bool:
+        def each(transaction: PostgresTransaction) -> None:
+            try:
+                transaction.limit_lock_waits(_GROUP_LOCK_SECONDS)
+                for work in works:
+                    work(transaction)
+                transaction.send()
+            except Exception as error:
+                if transaction.is_lost or isinstance(error, restores.MovedStoreError):
+                    raise
+                raise _GroupFailedError from None
+
+        try:
+            self._run(each, None, in_transaction=True)
+        except _GroupFailedError:
+            return False
+        return True
 
     def scrub(self) -> None:
         """Rewriting tables locks them, so that is left to the operator, as the manual says."""
@@ -108,7 +140,7 @@ class Postgres(Database):
                 "library's migrations first, or give toolpost a database of its own."
             )
 
-    def _run(self, work: Work[T], seconds: float | None, in_transaction: bool) -> T:
+    def _run(self, work: _Work[T], seconds: float | None, in_transaction: bool) -> T:
         for tries_left in reversed(range(_TRIES)):
             pipeline, was_idle, is_committing = None, False, False
             try:
@@ -143,14 +175,14 @@ class Postgres(Database):
                 return self._read(pipeline, end_stalled_writers)
         return isinstance(error, psycopg.errors.DeadlockDetected)
 
-    def _read(self, pipeline: Pipeline, work: Work[T]) -> T:
+    def _read(self, pipeline: Pipeline, work: _Work[T]) -> T:
         transaction = PostgresTransaction(pipeline, self)
         result = work(transaction)
         transaction.send()
         return result
 
     def _write_uncommitted(
-        self, pipeline: Pipeline, work: Work[T]
+        self, pipeline: Pipeline, work: _Work[T]
     ) -> tuple[PostgresTransaction, T]:
         """After a restore the work is rolled back, and runs again when that is dealt with."""
         for _ in range(_TRIES):
@@ -158,7 +190,7 @@ class Postgres(Database):
             transaction.begin(look=True)
             with suppress(restores.MovedStoreError):
                 result = work(transaction)
-                transaction.finish_looking()
+                transaction.finish_checks()
                 return transaction, result
             pipeline.roll_back()
             self._deal_with_restore(pipeline)

@@ -91,6 +91,9 @@ class PostgresTransaction(Transaction):
         self._pipeline = pipeline
         self._database = database
         self._unsent: list[Statement] = []
+        self._required: dict[int, type[Exception]] = {}  # by place among the unsent
+        self._ahead: dict[tuple[Any, ...], int] = {}  # the place of each query that is read ahead
+        self._answers: dict[tuple[Any, ...], PGresult] = {}  # to those, each of which is used once
         self._is_looking = False  # the third of the unsent is _LOOK
         self._has_moved = False
 
@@ -107,8 +110,16 @@ class PostgresTransaction(Transaction):
         self.execute(_LOOK if look else _JOIN_WRITERS)
         self._is_looking = look
 
-    def finish_looking(self) -> None:
-        if self._is_looking or self._has_moved:
+    @property
+    def is_lost(self) -> bool:
+        return self._pipeline.connection.closed
+
+    def limit_lock_waits(self, seconds: float) -> None:
+        self.execute("SELECT set_config('lock_timeout', ?, true)", (f"{seconds * 1000:.0f}",))
+
+    def finish_checks(self) -> None:
+        """Raises whatever forbids the commit."""
+        if self._is_looking or self._has_moved or self._required:
             self.send()
 
     def commit(self) -> None:
@@ -117,6 +128,8 @@ class PostgresTransaction(Transaction):
 
     def send(self) -> list[PGresult]:
         unsent, self._unsent, asked = self._unsent, [], time.time()
+        required, self._required = self._required, {}
+        ahead, self._ahead = self._ahead, {}
         results = self._pipeline.send(unsent) if unsent else []
         if self._is_looking:
             self._is_looking = False
@@ -126,11 +139,16 @@ class PostgresTransaction(Transaction):
             self._has_moved = look["place"] != look["stored"]
         if self._has_moved:
             raise MovedStoreError
+        for place, error in required.items():  # which may be why a later statement failed
+            if results[place].command_tuples == 0:
+                raise error
         self._pipeline.check(results)
+        self._answers |= {query: results[place] for query, place in ahead.items()}
         return results
 
     def now(self) -> float:
-        self.finish_looking()
+        if self._is_looking or self._has_moved:
+            self.send()
         return self._database.now()
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> None:
@@ -142,9 +160,19 @@ class PostgresTransaction(Transaction):
         self.execute(sql, values)
         return self.send()[-1].command_tuples or 0
 
+    def require_change(self, sql: str, values: Sequence[Any], otherwise: type[Exception]) -> None:
+        self.execute(sql, values)
+        self._required[len(self._unsent) - 1] = otherwise
+
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+        if self._answers and (answer := self._answers.pop((sql, *values), None)):
+            return self._pipeline.rows_of(answer)
         self.execute(sql, values)
         return self._pipeline.rows_of(self.send()[-1])
+
+    def read_ahead(self, sql: str, values: Sequence[Any] = ()) -> None:
+        self.execute(sql, values)
+        self._ahead[sql, *values] = len(self._unsent) - 1
 
     def has_table(self, name: str) -> bool:
         return self.column("found", "SELECT to_regclass(?) AS found", (name,)) != [None]

@@ -8,7 +8,7 @@ from toolpost.journal import outbox
 from toolpost.journal.claims import quotas, repeats
 from toolpost.journal.database.base import Transaction
 from toolpost.journal.runs import leases, summary_rows
-from toolpost.journal.runs.read import DamagedError, load_run, load_state
+from toolpost.journal.runs.read import DamagedError, load_run
 from toolpost.machine import events as ev
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.machine.history.erasure import erase_event
@@ -20,7 +20,7 @@ Change = Callable[[RunState], list[ev.Event]]
 
 
 class MovedError(Exception):
-    """Someone else appended to the run. Reload, and decide again."""
+    """Someone else appended to the run, or took it. Reload, and decide again."""
 
 
 class LeaseLostError(Exception):
@@ -48,7 +48,7 @@ class Stored(NamedTuple):
 class EventBuffer:
     """A run, with events that are folded in and not yet stored.
 
-    A draft is worthless once a transaction that flushed it has failed.
+    It is worthless once a transaction that flushed it has failed.
     """
 
     def __init__(self, loaded: LoadedRun, epoch: int | None = None) -> None:
@@ -69,7 +69,7 @@ class EventBuffer:
             self.unwritten.append(event)
 
     def flush(self, transaction: Transaction) -> None:
-        """Store what is unwritten, and keep the run locked. Raises if it is not as we last saw."""
+        """Store what is unwritten, and keep the run locked. MovedError may come only later."""
         state, events = self.state, self.unwritten
         before, after = self.stored, Stored.of(state)
         self._move_head(transaction, before, after)
@@ -101,22 +101,11 @@ class EventBuffer:
             UPDATE toolpost_runs SET {" = ?, ".join(changes)} = ?
             WHERE id = ? AND head = ? AND lease_epoch = coalesce(?, lease_epoch)
         """
-        if not transaction.count_changed(
-            sql, [*changes.values(), self.state.id, before.head, self._epoch]
-        ):
-            raise self._why_refused(transaction)
-
-    def _why_refused(self, transaction: Transaction) -> Exception:
-        run_id = self.state.id
-        leases.lock(transaction, run_id)
-        row = transaction.row("SELECT lease_epoch, head FROM toolpost_runs WHERE id = ?", (run_id,))
-        if row and self._epoch not in (None, row["lease_epoch"]):
-            return LeaseLostError()
-        if row and row["head"] != load_state(transaction, run_id).head:
-            return DamagedError(run_id)
-        if row and row["lease_epoch"] == self._epoch:
-            return MovedError()
-        return LeaseLostError()
+        values = [*changes.values(), self.state.id, before.head, self._epoch]
+        if self._epoch is not None:
+            transaction.require_change(sql, values, otherwise=MovedError)
+        elif not transaction.count_changed(sql, values):
+            raise DamagedError(self.state.id)
 
 
 def amend(transaction: Transaction, run_id: str, change: Change) -> LoadedRun:

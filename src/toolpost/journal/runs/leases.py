@@ -7,10 +7,17 @@ from toolpost.journal.database.base import Row, Transaction, batches, marks, upd
 from toolpost.journal.runs.read import is_id
 from toolpost.machine.calls.outcomes import Liveness
 from toolpost.machine.calls.transitions import run_of
+from toolpost.machine.resume import due
+from toolpost.machine.state import RunState
 
 LEASE_SECONDS = 15.0
 
 _EPOCHS_PAST_ANY_DRIVER = 100_000
+# The epoch moves on, so that a heartbeat already on its way cannot take the lease back.
+_RELEASE = """
+    UPDATE toolpost_runs SET lease_until = 0, lease_epoch = lease_epoch + 1
+    WHERE id = ? AND lease_epoch = ?
+"""
 _SHARE = "CASE tenant WHEN '' THEN 'person ' || principal ELSE 'tenant ' || tenant END"
 
 
@@ -40,13 +47,14 @@ def insert_held(transaction: Transaction, run: Row, epoch: int) -> None:
 
 
 def release(transaction: Transaction, run_id: str, epoch: int) -> None:
-    """The epoch moves on, so that a heartbeat already on its way cannot take the lease back."""
-    sql = """
-        UPDATE toolpost_runs SET lease_until = 0, lease_epoch = lease_epoch + 1
-        WHERE id = ? AND lease_epoch = ? RETURNING agent, due
-    """
-    if row := transaction.row(sql, (run_id, epoch)):
+    if row := transaction.row(f"{_RELEASE} RETURNING agent, due", (run_id, epoch)):
         transaction.enqueue(row["agent"], run_id, row["due"])
+
+
+def release_flushed(transaction: Transaction, state: RunState, epoch: int) -> None:
+    """As `release`, with nothing to read: this transaction's flush has checked the lease."""
+    transaction.execute(_RELEASE, (state.id, epoch))
+    transaction.enqueue(state.opened.agent, state.id, due(state))
 
 
 def is_held(transaction: Transaction, run_id: str) -> bool:
@@ -63,9 +71,11 @@ def is_undisturbed(transaction: Transaction, run_id: str, head: int, epoch: int)
     return transaction.row(sql, (run_id, head, epoch)) is not None
 
 
-def epoch_of(transaction: Transaction, run_id: str) -> int | None:
-    row = transaction.row("SELECT lease_epoch FROM toolpost_runs WHERE id = ?", (run_id,))
-    return row["lease_epoch"] if row else None
+def head_if_held(transaction: Transaction, run_id: str, epoch: int) -> int | None:
+    """How many events the run has. None if that lease is gone."""
+    sql = "SELECT head FROM toolpost_runs WHERE id = ? AND lease_epoch = ?"
+    row = transaction.row(sql, (run_id, epoch))
+    return row["head"] if row else None
 
 
 def revoke_all(transaction: Transaction) -> None:

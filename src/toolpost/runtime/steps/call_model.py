@@ -179,7 +179,7 @@ class ModelCaller:
             self._run_context.emit(Delta("discard", run_id=state.id))
 
     def _show(self, pieces: list[Piece]) -> None:
-        if self._run_context.watchers:
+        if self._run_context.is_watched:
             self._has_shown = True
             for kind, text in pieces:
                 self._run_context.emit(Delta(kind, text, None, self._writer.state.id))

@@ -301,17 +301,11 @@ async def _store_patiently(run_context: RunContext, ended_attempt: str | None) -
     writer = run_context.writer
     give_up = time.monotonic() + STORE_WAIT_SECONDS
 
-    def store(transaction: Transaction) -> None:
-        writer.flush(transaction)
-        if ended_attempt:
-            leases.end_attempt(transaction, ended_attempt)
-
     while True:
         writer.record(ending_at_once(writer.state, run_context.now()))
         is_last = isinstance(next(reversed(writer.unwritten), None), ev.Ended)
-        transact = writer.transact_and_release if is_last else writer.transact
         try:
-            if await transact(store, durable=True):
+            if await writer.commit(durable=True, release=is_last, ended_attempt=ended_attempt):
                 return
         except StoreError:
             if time.monotonic() > give_up:
