@@ -237,6 +237,30 @@ def test_an_action_and_an_undo_get_a_long_result_whole_and_pass_no_mask_on():
     assert "was masked" in made.note
 
 
+@pytest.mark.parametrize("how", ["reconcile", "complete", "settle", "correction"])
+def test_an_undo_gets_a_long_result_whole_however_it_came(store, how):
+    long, undone = {"text": "x" * 50_000}, []
+    hooks = {"reconcile": lambda ctx: long} if how == "reconcile" else {}
+
+    @tool(effect="write", confirm=False, undo=lambda ctx: undone.append(ctx.result), **hooks)
+    def reserve(ctx: Context) -> dict:
+        if how == "complete":
+            return ctx.defer()
+        raise ConnectionError
+
+    agent = Agent(None, [reserve], store=store).sync
+    made = agent.call(reserve)
+    if how == "correction":
+        agent.settle(made.id, happened=False, by="li")
+    if how == "complete":
+        agent.complete(made.id, result=long, by="li")
+    elif how != "reconcile":
+        agent.settle(made.id, happened=True, result=long, by="li")
+    assert len(agent.resume(made.run_id).calls[0].result) < 50_000
+    agent.resume(agent.undo(made.id, by="li").id)
+    assert undone == [long]
+
+
 @pytest.mark.parametrize("how", ["undo", "release"])
 def test_the_next_turn_alone_tells_the_model_that_a_call_was_reversed(store, how):
     @tool(effect="write", confirm=False, undo=lambda ctx: None)

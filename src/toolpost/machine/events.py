@@ -340,6 +340,7 @@ class Completed(CallEvent, frozen=True):
     happened: Structure[bool]
     by: Name[str]
     result: Words[str]
+    whole: Words[str | None] = None  # as `Returned` has it
 
 
 class Doubted(CallEvent, frozen=True):
@@ -432,7 +433,7 @@ class Settled(Result, frozen=True):
 
 
 class SettledDone(Settled, frozen=True):
-    pass
+    whole: Words[str | None] = None  # as `Returned` has it
 
 
 class SettledFailed(Settled, frozen=True):
@@ -444,6 +445,7 @@ class Contradicted(CallEvent, frozen=True):
 
     result: Words[str]
     by: Name[str | None] = None  # None if it was the tool's own late result
+    whole: Words[str | None] = None  # as `Returned` has it
 
 
 Event = (

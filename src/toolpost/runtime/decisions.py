@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from toolpost.basics.errors import NotFoundError, UsageError
 from toolpost.basics.json_text import fix_surrogates
 from toolpost.basics.redact import Masker
+from toolpost.basics.text import was_cut
 from toolpost.journal.claims import repeats
 from toolpost.journal.database.base import Database, Transaction
 from toolpost.journal.runs import leases
@@ -19,6 +20,7 @@ from toolpost.machine import events as ev
 from toolpost.machine import resume
 from toolpost.machine.access import Access, Principal
 from toolpost.machine.calls import commands
+from toolpost.machine.calls.actions import WHOLE_RESULT_BYTES, needs_whole_result
 from toolpost.machine.calls.admission import Moment
 from toolpost.machine.calls.outcomes import escalations
 from toolpost.machine.calls.transitions import CallState, run_of
@@ -119,14 +121,14 @@ class Decisions:
         if not isinstance(happened, bool):
             raise UsageError("happened must be True or False.")
         loaded, seen = await self._find(access, call_id)
-        text = self._result(loaded, seen, result)
+        text, whole = self._result(loaded, seen, result)
         is_news = commands.settle(loaded.run, seen, access, happened, text, "over")
         if is_news and not happened and await liveness.of(self._database, call_id) == "silent":
             await liveness.watched(self._database, call_id)
 
         def settle(transaction: Transaction, state: RunState, call: CallState) -> list[ev.Event]:
             alive = leases.liveness(transaction, call_id)
-            settlement = commands.settle(state, call, access, happened, text, alive)
+            settlement = commands.settle(state, call, access, happened, text, alive, whole)
             commands.check_version(call, version)
             return settlement
 
@@ -149,12 +151,12 @@ class Decisions:
             raise UsageError("error must be text that tells the model why nothing happened.")
         loaded, seen = await self._find(access, call_id)
         if error is None:
-            text = self._result(loaded, seen, result, is_tools_own)
+            text, whole = self._result(loaded, seen, result, is_tools_own)
         else:
-            text = self._mask()(fix_surrogates(error))
+            text, whole = self._mask()(fix_surrogates(error)), None
 
         def complete(_: Transaction, state: RunState, call: CallState) -> list[ev.Event]:
-            return commands.complete(state, call, access, error is None, text or "Done.")
+            return commands.complete(state, call, access, error is None, text or "Done.", whole)
 
         return await self._decide(access, call_id, complete, "completed")
 
@@ -313,20 +315,25 @@ class Decisions:
 
     def _result(
         self, loaded: LoadedRun, call: CallState, value: Any, is_tools_own: bool = False
-    ) -> str:
-        """A deferred result passes the tool's filter of fields, as its direct result would."""
+    ) -> tuple[str, str | None]:
+        """What the model is sent, and the whole of it if that was cut and code will read it.
+
+        A deferred result passes the tool's filter of fields, as its direct result would.
+        """
         from toolpost.tools.results.render import render
 
         if value is None:
-            return ""
+            return "", None
         tool = (
             self._config.tools_by_any_name.get(call.tool) if self._config and is_tools_own else None
         )
         returns = tool.returns if tool else None
         reveal = tool.policy.reveal if tool else frozenset()
-        limit = loaded.run.limits.result_bytes
+        rendered = partial(render, value, returns, mask=self._mask(), reveal=reveal)
         try:
-            return render(value, returns, limit=limit, mask=self._mask(), reveal=reveal)[0]
+            text, _ = rendered(limit=loaded.run.limits.result_bytes)
+            is_needed = needs_whole_result(call) and was_cut(text)
+            return text, rendered(limit=WHOLE_RESULT_BYTES)[0] if is_needed else None
         except (ValueError, TypeError, RecursionError):
             if returns:
                 raise UsageError(

@@ -13,6 +13,7 @@ from toolpost.machine.calls.transitions import OPEN, CallState
 from toolpost.machine.state import RunState
 
 MOST_STEPS = 100
+WHOLE_RESULT_BYTES = 2**22  # that an action or an undo is given
 
 _LONGEST_CAUSE = 1000
 _OTHER_STEPS = "Its function now asks for other steps than those recorded, so nothing more was run."

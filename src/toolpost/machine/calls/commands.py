@@ -250,13 +250,14 @@ def settle(
     happened: bool,
     result: str,
     liveness: outcomes.Liveness,
+    whole: str | None = None,
 ) -> list[ev.Event]:
     if not may_settle(state, call, access):
         raise _forbidden(call, access, "settle")
     by, earlier = _person(access).id, call.settlement
     result = cut_to_bytes(result, state.limits.result_bytes)
     if happened and _may_have_happened_after_all(call):
-        return outcomes.settled_as_done(call, result, by)
+        return outcomes.settled_as_done(call, result, by, whole)
     if earlier:
         was_done = isinstance(earlier, ev.SettledDone)
         if (earlier.by, was_done) == (by, happened) and not call.flagged:
@@ -275,7 +276,7 @@ def settle(
     if any(step.status in OPEN or step.is_being_undone for step in call.steps):
         raise ConflictError(f"A step of {call.id} has no outcome yet. Settle that first.")
     if happened:
-        return outcomes.settled_as_done(call, result, by)
+        return outcomes.settled_as_done(call, result, by, whole)
     if call.is_action:
         result = f"{actions.standing_of_steps(call)} {result}"
     if liveness != "over":
@@ -294,7 +295,12 @@ def _may_have_happened_after_all(call: CallState) -> bool:
 
 
 def complete(
-    state: RunState, call: CallState, access: Access, happened: bool, result: str
+    state: RunState,
+    call: CallState,
+    access: Access,
+    happened: bool,
+    result: str,
+    whole: str | None = None,
 ) -> list[ev.Event]:
     """A completion that comes while the tool still runs is kept, and counts once it defers."""
     if not may_complete(state, call, access):
@@ -302,13 +308,13 @@ def complete(
     result = cut_to_bytes(result, state.limits.result_bytes)
     by, earlier = _person(access).id, call.completion
     if happened and _may_have_happened_after_all(call):
-        return outcomes.happened(call, result, by)
+        return outcomes.happened(call, result, by, whole=whole)
     if earlier and (earlier.happened, earlier.result) == (happened, result):
         return []
     corrects_earlier = earlier and happened and not earlier.happened and call.status in UNDECIDED
     if earlier and not corrects_earlier:
         raise ConflictError(f"{call.id} was already completed by {earlier.by}, in another way.")
-    completion = ev.Completed(call.id, happened, by, result)
+    completion = ev.Completed(call.id, happened, by, result, whole)
     if call.awaits_receipt:
         raise ConflictError(f"{call.id} is decided by its own database, once that answers.")
     if call.status in UNDECIDED:

@@ -70,6 +70,7 @@ def happened(
     result: str,
     by: str | None = None,
     outcome: Outcome | None = None,
+    whole: str | None = None,
 ) -> list[ev.Event]:
     """Evidence that a write took effect. Every kind comes this way, and none is thrown away.
 
@@ -77,12 +78,12 @@ def happened(
     """
     if call.status in ("done", "undone"):
         return []
-    returned = _returned(call, outcome) if outcome else ev.Returned(call.id, result)
+    returned = _returned(call, outcome) if outcome else ev.Returned(call.id, result, whole=whole)
     if call.status in UNDECIDED:
         return [returned]
     if call.status in UNSTARTED:  # a restore lost its start
         return [ev.Suspended(call.id, idempotency_key=call.idempotency_key), returned]
-    return [ev.Contradicted(call.id, result or HAPPENED, by)]
+    return [ev.Contradicted(call.id, result or HAPPENED, by, returned.whole)]
 
 
 def _returned(call: CallState, outcome: Outcome) -> ev.Returned:
@@ -109,7 +110,8 @@ def after_attempt(
     if outcome.kind == "unreadable":
         return happened(call, "This call happened, but its result cannot be shown.")
     if call.completion and call.completion.happened:  # whatever became of the attempt afterwards
-        return happened(call, call.completion.result, call.completion.by)
+        completion = call.completion
+        return happened(call, completion.result, completion.by, whole=completion.whole)
     if call.awaits_receipt:
         return _after_transaction(call, attempt, outcome)
     if call.status not in UNDECIDED:
@@ -183,7 +185,7 @@ def _deferral(state: RunState, call: CallState, until: float) -> list[ev.Event]:
 
 def completed(completion: ev.Completed) -> ev.Event:
     if completion.happened:
-        return ev.Returned(completion.call, completion.result)
+        return ev.Returned(completion.call, completion.result, whole=completion.whole)
     return ev.Failed(completion.call, completion.result)
 
 
@@ -266,10 +268,12 @@ def given_up(call: CallState, why: str) -> ev.Event:
     return ev.Skipped(call.id, f"Not run: {why}.")
 
 
-def settled_as_done(call: CallState, result: str | None, by: str) -> list[ev.Event]:
+def settled_as_done(
+    call: CallState, result: str | None, by: str, whole: str | None
+) -> list[ev.Event]:
     if call.status == "in_doubt":
-        return [ev.SettledDone(call.id, result or HAPPENED, by)]
-    return happened(call, result or HAPPENED, by)
+        return [ev.SettledDone(call.id, result or HAPPENED, by, whole)]
+    return happened(call, result or HAPPENED, by, whole=whole)
 
 
 def settled_as_not_done(state: RunState, call: CallState, words: str, by: str) -> ev.Event:
@@ -282,11 +286,16 @@ def settled_as_not_done(state: RunState, call: CallState, words: str, by: str) -
 
 
 def reconciled(
-    state: RunState, call: CallState, found: bool | None, result: str | None, liveness: Liveness
+    state: RunState,
+    call: CallState,
+    found: bool | None,
+    result: str | None,
+    liveness: Liveness,
+    whole: str | None = None,
 ) -> list[ev.Event]:
     """`liveness` is from before the hook looked: an attempt could act after it had looked."""
     if found:
-        return settled_as_done(call, result, "reconcile")
+        return settled_as_done(call, result, "reconcile", whole)
     if found is False and liveness == "over" and call.status == "in_doubt":
         return [settled_as_not_done(state, call, DID_NOT_HAPPEN, "reconcile")]
     return []

@@ -468,10 +468,11 @@ def _finish(call: CallState, event: ev.Result) -> None:
             call.repeat_of, call.rule, call.note = event.repeat_of, event.rule, event.note
         case ev.Settled():
             call.settlement, call.keeps_key = event, isinstance(event, ev.SettledFailed)
+            call.whole = event.whole if isinstance(event, ev.SettledDone) else None
 
 
 def _contradict(call: CallState, event: ev.Contradicted) -> None:
-    call.result, call.flagged = event.result, True
+    call.result, call.whole, call.flagged = event.result, event.whole, True
     call.release, call.reversed_at, call.repeat_of, call.keeps_key = None, None, None, False
     if call.claim is None:
         lost = ev.Suspended(call.id, idempotency_key=call.idempotency_key, at=event.at)

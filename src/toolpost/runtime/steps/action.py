@@ -99,9 +99,10 @@ class _Function:
         value, error = self._attempt.abandon() or (None, None)
         if error is None and (self.request or isinstance(value, Deferral)):
             error = UsageError("An action must await each step, and cannot defer its outcome.")
+        call = run_context.state.calls[self.call_id]
         if error is None:
-            return outcome_of(run_context, self.tool, value)
-        outcome = failure_of(run_context, run_context.state.calls[self.call_id], error)
+            return outcome_of(run_context, self.tool, call, value)
+        outcome = failure_of(run_context, call, error)
         if isinstance(error, UsageError):
             return outcome._replace(note=run_context.dependencies.masked(str(error)))
         return outcome

@@ -18,7 +18,7 @@ from toolpost.journal.runs.append import Change, append
 from toolpost.journal.runs.read import load_run
 from toolpost.machine import events as ev
 from toolpost.machine.calls import outcomes
-from toolpost.machine.calls.actions import needs_whole_result
+from toolpost.machine.calls.actions import WHOLE_RESULT_BYTES, needs_whole_result
 from toolpost.machine.calls.outcomes import Outcome
 from toolpost.machine.calls.transitions import CallState, run_of
 from toolpost.machine.decide import ending_at_once
@@ -49,7 +49,6 @@ from toolpost.tools.tool import Tool
 
 STORE_WAIT_SECONDS = 30.0  # then the driver raises, and the heartbeat keeps the result
 UNWRITTEN_SECONDS = 0.01  # for which a free read may run before its start is stored
-WHOLE_RESULT_BYTES = 2**22  # that an action or an undo is given
 
 _RETRY_SECONDS = 0.25  # times the attempts so far
 _POLL_SECONDS = 0.25
@@ -130,11 +129,7 @@ class _Running:
         return self._outcome_of(ending.value)
 
     def _outcome_of(self, value: object) -> Outcome:
-        outcome = outcome_of(self._run_context, self.tool, value)
-        if not (needs_whole_result(self.call) and was_cut(outcome.text)):
-            return outcome
-        whole = outcome_of(self._run_context, self.tool, value, WHOLE_RESULT_BYTES)
-        return outcome._replace(whole=whole.text, is_text=whole.is_text)
+        return outcome_of(self._run_context, self.tool, self.call, value)
 
 
 def failure_of(run_context: RunContext, call: CallState, raised: BaseException) -> Outcome:
@@ -172,17 +167,24 @@ def _cause_of(error: BaseException) -> ev.DoubtCause:
     return "error"
 
 
-def outcome_of(run_context: RunContext, tool: Tool, value: object, least_room: int = 0) -> Outcome:
+def outcome_of(run_context: RunContext, tool: Tool, call: CallState, value: object) -> Outcome:
+    outcome = _rendered(run_context, tool, value)
+    if not (needs_whole_result(call) and was_cut(outcome.text)):
+        return outcome
+    whole = _rendered(run_context, tool, value, WHOLE_RESULT_BYTES)
+    return outcome._replace(whole=whole.text, is_text=whole.is_text)
+
+
+def _rendered(run_context: RunContext, tool: Tool, value: object, least_room: int = 0) -> Outcome:
     mask = run_context.dependencies.mask
     limit = max(least_room, run_context.state.limits.result_bytes)
     if isinstance(value, SearchResult):
         return Outcome("returned", value.text, found=value.tools)
     if isinstance(value, Relayed):
         original, _ = render(value.original, limit=limit, mask=mask, reveal=tool.policy.reveal)
-        outcome = outcome_of(run_context, tool, value.value, least_room)
-        return (
-            outcome._replace(original=original) if is_json(original) else outcome
-        )  # or it was cut
+        outcome = _rendered(run_context, tool, value.value, least_room)
+        is_uncut = is_json(original)
+        return outcome._replace(original=original) if is_uncut else outcome
     try:
         text, attachments = render(
             value, tool.returns, limit=limit, mask=mask, reveal=tool.policy.reveal

@@ -47,15 +47,16 @@ async def reconcile(run_context: RunContext, call: CallState) -> bool:
         if alive == "over":  # the attempt may have acted since the first look
             found = await _look(run_context, tool, hook, call)
 
-    happened, result = found, None
+    happened, result, whole = found, None, None
     if not isinstance(found, bool | None):
-        outcome = found if isinstance(found, Outcome) else outcome_of(run_context, tool, found)
-        happened, result = True, outcome.text
+        if not isinstance(outcome := found, Outcome):
+            outcome = outcome_of(run_context, tool, call, found)
+        happened, result, whole = True, outcome.text, outcome.whole
 
     def change(state: RunState) -> list[ev.Event]:
         if isinstance(found, Outcome) and found.repeat_of:
             return outcomes.happened(state.calls[call.id], found.text, outcome=found)
-        return outcomes.reconciled(state, state.calls[call.id], happened, result, alive)
+        return outcomes.reconciled(state, state.calls[call.id], happened, result, alive, whole)
 
     events = change(run_context.state)
     if happened:  # it stands, whatever someone else has decided meanwhile
