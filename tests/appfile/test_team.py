@@ -145,3 +145,21 @@ async def test_in_a_starter_file_only_the_token_that_serve_prints_can_approve(mo
             assert not peer.calls
             assert approve(server.wait_for(r"this start is: (\S+)")[1]) == 200
             assert len(eventually(lambda: peer.calls)) == 1
+
+
+async def test_captions_stay_beside_their_images_and_what_is_left_out_is_named(team):
+    url, peer = team
+    images = [{"type": "image", "data": data, "mimeType": "image/png"} for data in ("AAAA", "BBBB")]
+    before, after = ({"type": "text", "text": text} for text in ("Before:", "After:"))
+    sound = {"type": "audio", "data": "CCCC", "mimeType": "audio/wav"}
+    peer.answer = {"result": {"content": [before, images[0], after, images[1], sound]}}
+
+    async def agree(context, params):
+        return types.ElicitResult(action="accept", content={"approve": True})
+
+    async with client_of(url, "ana-token", elicitation_callback=agree) as client:
+        result = await client.call_tool("a_act", {})
+    assert [getattr(block, "text", None) or block.data for block in result.content] == [
+        *("Before:", "AAAA", "After:", "BBBB"),
+        "[audio content, which cannot be shown]",
+    ]

@@ -32,16 +32,25 @@ def read_result(result: types.CallToolResult) -> tuple[str, list[Attachment]]:
 
 
 def original_of(result: types.CallToolResult) -> Json | None:
-    """What an MCP client of ours is passed, where text alone would lose something."""
-    kept = [
-        block.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})
-        for block in result.content
-        if isinstance(block, types.TextContent | types.ResourceLink)
-        or isinstance(getattr(block, "resource", None), types.TextResourceContents)
-    ]
-    if result.structured_content is None and all(block["type"] == "text" for block in kept):
+    """What an MCP client of ours is passed, where text and then attachments would lose something.
+
+    Attachments are journaled apart, so None stands in the place of each.
+    """
+    kept = [each for block in result.content for each in _as_kept(block)]
+    kinds = [block and block["type"] for block in kept]
+    is_plain = kinds == ["text"] * kinds.count("text") + [None] * kinds.count(None)
+    if is_plain and result.structured_content is None:
         return None
     return {"content": kept, "structuredContent": result.structured_content}
+
+
+def _as_kept(block: types.ContentBlock) -> list[Json | None]:
+    has_text = isinstance(getattr(block, "resource", None), types.TextResourceContents)
+    if has_text or isinstance(block, types.TextContent | types.ResourceLink):
+        return [block.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})]
+    return [
+        {"type": "text", "text": part} if isinstance(part, str) else None for part in _parts(block)
+    ]
 
 
 def _is_told(data: Any, texts: list[str]) -> bool:

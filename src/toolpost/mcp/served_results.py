@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from mcp import types
 
-from toolpost.basics.json_text import loads
+from toolpost.basics.json_text import Json, loads
 from toolpost.basics.messages import Attachment, File, inline_data
 from toolpost.machine.calls.record import timestamp
 from toolpost.machine.calls.transitions import PENDING, CallState
@@ -39,14 +39,15 @@ def standing(loaded: LoadedRun, console_url: str | None) -> str:
 
 def result_of_call(call: CallState, asked: float) -> types.CallToolResult:
     """`asked` is when this request came. Asking again can find a call that ended before that."""
+    attachments = list(map(_block, call.attachments))
     if call.original and call.status == "done" and not call.edit:
-        result = types.CallToolResult.model_validate(loads(call.original))
+        result = _as_it_came(loads(call.original), attachments)
     else:
-        content: list[types.ContentBlock] = [types.TextContent(text=result_of(call).text)]
-        result = types.CallToolResult(content=content, is_error=call.status != "done")
-    if call.attachments and not result_of(call).text:
-        result.content = []
-    result.content += map(_block, call.attachments)
+        text = result_of(call).text
+        texts = [types.TextContent(text=text)] if text or not attachments else []
+        result = types.CallToolResult(
+            content=[*texts, *attachments], is_error=call.status != "done"
+        )
     if call.status == "failed" and call.finished and call.finished < asked:
         words = (
             f"That was your earlier request, at {timestamp(call.finished)}. Call again to retry."
@@ -59,6 +60,15 @@ def result_of_call(call: CallState, asked: float) -> types.CallToolResult:
         )
         result.content.append(types.TextContent(text=words))
     return result
+
+
+def _as_it_came(original: Json, attachments: list[types.ContentBlock]) -> types.CallToolResult:
+    """If some attachments were left out for their size, the rest cannot be placed, and go last."""
+    blocks, unplaced = original["content"], iter(attachments)
+    if blocks.count(None) == len(attachments):
+        blocks = [block or next(unplaced) for block in blocks]
+    content = [*filter(None, blocks), *unplaced]
+    return types.CallToolResult.model_validate(original | {"content": content})
 
 
 def _block(attachment: Attachment) -> types.ContentBlock:
