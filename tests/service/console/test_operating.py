@@ -46,6 +46,8 @@ def test_of_several_decisions_only_the_call_that_changed_is_missed(desk):
 def test_the_audit_is_read_and_downloaded_by_operators_alone(desk):
     call, ops = desk.refund("A1", card="4111111111111111"), desk.client("ops")
     assert "Refund 5 for A1" in ops.read("/audit?month=&tool=refund")
+    assert "Refund 5 for A1" in ops.read("/audit?principal=ANA")
+    assert "Refund 5 for A1" not in ops.read("/audit?principal=sam")
     assert "Refund 5 for A1" not in ops.read("/audit?happened=true")
     table = ops.get("/console/audit?csv=true").text
     assert (call in table, "4111" in table) == (True, False)
@@ -180,3 +182,10 @@ def test_asking_again_shows_nothing_new_of_a_call_that_goes_to_another_scope(tmp
     with serving(app) as url:
         again = httpx2.post(f"{url}/calls/{call.id}/reopen").json()
     assert (again["approver"], again["preview"]) == ("legal", None)
+
+
+def test_a_message_that_is_too_long_is_kept_and_its_writer_is_told_why(desk):
+    text = "word " * 20_001
+    page = desk.client("ana").submit("/console/chat/long", key="k", message=text).text
+    assert "the message is too long" in page and text.strip() in page
+    assert not desk.agent.sync.runs(principal=desk.person("ana"))

@@ -70,10 +70,11 @@ def page(
     transaction: Transaction, access: Access, filters: Filters, after: str | None, runs: int
 ) -> Page[Json]:
     """The selected calls of so many runs, which may be none though there is a next page."""
+    person = "lower(principal) = lower(?)" if filters.in_any_case else "principal = ?"
     common = {
         "run_id > ?": after or "",
         "run_id = ?": filters.run,
-        "principal = ?": filters.principal,
+        person: filters.principal,
     }
     of_call = {
         "status = ?": filters.status,

@@ -83,7 +83,8 @@ def pending_ids(
 def has_any_to_decide(transaction: Transaction, access: Access) -> bool:
     """Whether a pending call is for one of the caller's scopes, of which there must be some."""
     scopes, where = sorted(access.approves), conditions.of_calls(access, {})
-    where.add(f"status IN {PENDING} AND approver IN ({marks(scopes)})", *scopes)
+    decides = f"approver IN ({marks(scopes)}) OR other_approver IN ({marks(scopes)})"
+    where.add(f"status IN {PENDING} AND ({decides})", *scopes, *scopes)
     sql = f"SELECT 1 FROM toolpost_calls WHERE {where} LIMIT 1"
     return transaction.row(sql, where.values) is not None
 

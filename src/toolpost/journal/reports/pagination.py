@@ -14,6 +14,7 @@ class Filters:
     run: str | None = None  # for the audit
     tool: str | None = None
     principal: str | None = None
+    in_any_case: bool = False  # of the audit's principal, where a person typed it
     tenant: str | None = None
     status: str | None = None
     since: float | None = None

@@ -22,8 +22,9 @@ async def read_audit(
 ) -> Response:
     if query.month:
         query = replace(query, timezone=query.timezone or str(viewer.browser.zone))
+    filters = replace(query.filters(), in_any_case=True)
     if csv:
-        return download(viewer.engine, viewer.access, query.filters(), "csv")
-    page = await viewer.engine.read(audit.page, viewer.access, query.filters(), after, PAGE_SIZE)
+        return download(viewer.engine, viewer.access, filters, "csv")
+    page = await viewer.engine.read(audit.page, viewer.access, filters, after, PAGE_SIZE)
     later = page.next and viewer.browser.request.url.include_query_params(after=page.next).query
     return viewer.browser.page("audit.html", query=query, rows=page.items, later=later)

@@ -42,10 +42,12 @@ async def say(
     service: TheService,
     name: str,
     key: Annotated[str, Form(max_length=64)],
-    message: Annotated[str, Form(max_length=MAX_PROMPT_LENGTH)] = "",
+    message: Annotated[str, Form()] = "",
 ) -> Response:
     """`key` is the form's own, so that a message which is sent twice is one turn."""
     if text := message.replace("\r\n", "\n").strip():
+        if len(text) > MAX_PROMPT_LENGTH:
+            return await _page(viewer, service, name, "long", text)
         options = RunOptions(principal=viewer.who, conversation=name, key=digest(key, text))
         new = new_run(viewer.engine.config, text, options)
         try:
