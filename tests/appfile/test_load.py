@@ -91,6 +91,8 @@ def test_expressions_decide_and_a_field_keeps_its_exact_value():
         ('["refunds"]', '["refund"]', r"there is no \[quotas.refund\]"),
         ('"4d"', '"soon"', "no length of time"),
         ("[sql.shop]", "[limits]\nround = 1\n[sql.shop]", "limits.round"),
+        ("[sql.shop]", "[principals.li]\nscope = []\n[sql.shop]", "principals.li: .*scope"),
+        ("[sql.shop]", "[jwt]\nissuer = 'a'\n[sql.shop]", "jwt: .*audience"),
         ("[sql.shop]", "modle = 'x'\n[sql.shop]", "at modle"),
     ],
 )

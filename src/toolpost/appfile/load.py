@@ -18,6 +18,7 @@ from toolpost.runtime.agent import Agent, engine_of
 from toolpost.runtime.config import validate_tools
 from toolpost.runtime.engine import Engine
 from toolpost.system.config_files import Document
+from toolpost.system.service_tables import CorsTable, JwtSettings, PrincipalTable
 from toolpost.system.threads import workers
 from toolpost.tools.tool import Tool
 
@@ -50,6 +51,7 @@ def load(
     }
     model: Any = document.section("model", str | list[str])  # type: ignore[arg-type]
     limits = _limits(document)
+    _check_service_tables(document)
     loadings = {source: _begin_loading(source) for source in sources_in(document, quotas)}
     futures.wait(loadings.values(), START_SECONDS)
     tools, down = list(tools), []
@@ -81,6 +83,13 @@ def load(
         waiting = (engine, source, loadings[source], lock)
         threading.Thread(target=_wait_for, args=waiting, daemon=True).start()
     return agent
+
+
+def _check_service_tables(document: Document) -> None:
+    """Their form alone, since only a server needs the tokens."""
+    document.tables("principals", PrincipalTable)
+    document.section("jwt", JwtSettings)
+    document.section("cors", CorsTable)
 
 
 def _limits(document: Document) -> Limits | None:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from toolpost.basics.json_text import Json
 from toolpost.machine.limits import Limits
+from toolpost.system.service_tables import CorsTable, JwtSettings, PrincipalTable
 
 
 class _Table(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -120,9 +121,9 @@ class AppFile(_Table):
     mcp: dict[str, McpTable] = {}
     openapi: dict[str, OpenApiTable] = {}
     sql: dict[str, SqlTable] = {}
-    principals: dict[str, Json] = {}  # these three are the service's
-    jwt: Json = {}
-    cors: Json = {}
+    principals: dict[str, PrincipalTable] = {}
+    jwt: JwtSettings | None = None
+    cors: CorsTable | None = None
 
 
 def json_schema() -> Json:

@@ -11,7 +11,8 @@ from fastapi import HTTPException
 from toolpost.basics.errors import UsageError
 from toolpost.basics.json_text import Json
 from toolpost.machine.access import ANONYMOUS, Principal
-from toolpost.service.settings import OPERATOR_ID, JwtSettings, as_list
+from toolpost.service.settings import OPERATOR_ID, as_list
+from toolpost.system.service_tables import JwtSettings
 from toolpost.system.threads import workers
 
 FRESH_SECONDS = 300  # then the issuer's keys are fetched again

@@ -7,7 +7,8 @@ from fastapi.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from toolpost.basics.json_text import Json
-from toolpost.service.settings import JwtSettings, as_list
+from toolpost.service.settings import as_list
+from toolpost.system.service_tables import JwtSettings
 
 if TYPE_CHECKING:
     from toolpost.mcp.http import Endpoint

@@ -2,10 +2,8 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import urlsplit
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from toolpost.basics.errors import UsageError
@@ -14,6 +12,7 @@ from toolpost.runtime.config import AgentConfig
 from toolpost.service.cors import validate_origins
 from toolpost.system.asgi import is_loopback
 from toolpost.system.config_files import Document
+from toolpost.system.service_tables import CorsTable, JwtSettings, PrincipalTable
 
 OPERATOR_ID = "operator"  # the principal of TOOLPOST_TOKEN
 
@@ -22,35 +21,6 @@ _PUBLIC_KEY_ALGORITHMS = (
     *("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
     *("ES256", "ES384", "ES512", "EdDSA"),
 )
-
-
-class _PrincipalTable(Struct, forbid_unknown_fields=True):
-    token: str | None = None
-    token_env: str | None = None
-    previous_token: str | None = None  # which also counts, while the other replaces it
-    previous_token_env: str | None = None
-    scopes: list[str] = []
-    tenant: str | None = None
-    id: str | None = None  # for two tenants' people of one id, since tables' names must differ
-    attributes: dict[str, Any] = {}
-
-
-class _CorsTable(Struct, forbid_unknown_fields=True):
-    allowed_origins: list[str]
-
-
-class JwtSettings(Struct, forbid_unknown_fields=True, kw_only=True):
-    issuer: str | list[str]
-    audience: str
-    jwks_url: str | None = None
-    secret: str | None = None
-    secret_env: str | None = None
-    algorithms: list[str] = []
-    leeway_seconds: float = 0
-    id_claim: str = "sub"
-    tenant_claim: str | bool = "tenant"  # false says that there are no tenants
-    scopes_claim: str | list[str] = "scope"
-    attribute_claims: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -77,7 +47,7 @@ def read_settings(
     if config and not (jwt or origins or document.names("principals")):
         advice = "Write [principals.NAME] with a token, or [jwt]"
         raise document.mistake("principals", f"there are none. {advice}")
-    for name, table in document.tables("principals", _PrincipalTable).items():
+    for name, table in document.tables("principals", PrincipalTable).items():
         place = f"principals.{name}"
         token = document.credential(f"{place}.token", table.token, table.token_env, tokens)
         try:
@@ -97,7 +67,7 @@ def as_list(value: str | list[str]) -> list[str]:
 
 
 def _origins(document: Document) -> frozenset[str]:
-    cors = document.section("cors", _CorsTable)
+    cors = document.section("cors", CorsTable)
     try:
         return validate_origins(cors.allowed_origins if cors else ())
     except UsageError as error:
@@ -114,7 +84,7 @@ def _operator(agent: AgentConfig) -> Principal:
     return Principal(OPERATOR_ID, scopes)
 
 
-def _principal(name: str, table: _PrincipalTable, earlier: dict[str, Principal]) -> Principal:
+def _principal(name: str, table: PrincipalTable, earlier: dict[str, Principal]) -> Principal:
     id = name if table.id is None else table.id
     if (table.tenant, id) == (None, OPERATOR_ID):
         raise UsageError(
