@@ -86,6 +86,7 @@ def test_expressions_decide_and_a_field_keeps_its_exact_value():
         ('"arguments.amount" }', '"arguments.sum" }', "refunds.amount.*no argument sum"),
         ("principal.id", "principle.id", "bind.who: there is no principle"),
         ("principal.id", "principal.name", "a principal has no name"),
+        pytest.param("amount > 100", "amount" + "+1" * 200, "confirm: .*too many", id="long"),
         ("amount > 100", "amount.large()", "no function large"),
         ("shop.db", "${NO_SUCH}", "sql.shop.url: the environment variable NO_SUCH is not set"),
         ('["refunds"]', '["refund"]', r"there is no \[quotas.refund\]"),
@@ -204,6 +205,10 @@ async def test_an_expressions_map_has_its_keys_in_the_order_written():
         ("arguments.amount-1 - -2*3 // less 1 - 2", 10, 15),
         ("-arguments.amount % 4", 7, -3),
         ("arguments.amount / 3 > 3.33", 10, True),
+        ("int((arguments.amount / 3) * 3)", 13, 13),
+        ("arguments.amount * 0.9174311926605505 > 1000", Decimal("1234.56"), True),
+        ("arguments.amount > 1000", 1e19, True),
+        ("arguments.amount+0x1+1in[7]", 5, True),
         ("arguments.items.map(n, n * 1.1)[2 - 2] in [3.3]", 0, True),
         ("{'a-b': arguments.amount > 1 ? 1e-1 * 3 : 0}['a' + '-b']", 2, Decimal("0.3")),
         (r"""r'\' + '\' + ' + '''1 ' * 2'''""", 0, "\\' + 1 ' * 2"),
@@ -220,7 +225,13 @@ async def test_an_expression_calculates_as_a_person_would(text, amount, expected
 
 @pytest.mark.parametrize(
     "text",
-    ["arguments.amount + 0.01 > 0", "arguments.amount * 10000", "1 / 0", "1 + '1'", "true + 1"],
+    [
+        "arguments.amount + 0.01 > 0",
+        "(arguments.amount * 1000 + 1) / 3",
+        "1 / 0",
+        "1 + '1'",
+        "true + 1",
+    ],
 )
 async def test_an_expression_with_no_exact_answer_fails(text):
     with pytest.raises(RuntimeError):

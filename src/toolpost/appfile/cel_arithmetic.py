@@ -10,9 +10,11 @@ import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from itertools import groupby
 from typing import Any
 
+from toolpost.basics.errors import UsageError
 from toolpost.system.extras import needs
 
 with needs("file"):
@@ -23,9 +25,12 @@ STRING = (
     r"""|[bB]?(?:'{3}(?:\\.|.)*?'{3}|"{3}(?:\\.|.)*?"{3}|'(?:\\.|.)*?'|"(?:\\.|.)*?"))"""
 )
 
-_TOKEN = re.compile(rf"{STRING}|//.*|\d*\.?\d+(?:[eE][+-]?\d+)?\w*|\w+|[.\[]\?|[<>=!]=|&&|\|\||\S")
+_TOKEN = re.compile(
+    rf"{STRING}|//.*|0[xX]\w+|\d*\.?\d+(?:[eE][+-]?\d+|[uU])?|\w+|[.\[]\?|[<>=!]=|&&|\|\||\S"
+)
 _SIZE_CALL = re.compile(rf"{STRING}|//.*|\b(size)(?=\s*\()")
 _LOOSER_THAN_SUMS = {",", "?", ":", "&&", "||", "==", "!=", "<", "<=", ">", ">=", "in"}
+_MOST_ROUNDING = Fraction(1, 1000)
 _BY_PRECEDENCE = [("+", "-"), ("*", "/", "%")]
 _OPERATIONS: dict[str, Callable[[Fraction, Fraction], Fraction]] = {
     "+": operator.add,
@@ -42,20 +47,27 @@ class Calculation:
     def __init__(self, text: str) -> None:
         text = _SIZE_CALL.sub(lambda found: "_size" if found[1] else found[0], text)
         tokens = [token for token in _TOKEN.findall(text) if not token.startswith("//")]
-        self._may_round = "/" in tokens  # a quotient may have no end
-        self._program = cel.compile(_with_calls(iter(tokens)))
+        try:
+            self._program = cel.compile(_with_calls(iter(tokens)))
+        except (ValueError, RecursionError):
+            raise UsageError("it has too many operators in a row") from None
 
     def result(self, values: dict[str, Any]) -> Any:
         context = cel.Context(_for_cel(values))
         context.add_function("_size", len)  # CEL's own counts bytes
-        context.add_function("_calculate", self._calculate)
+        context.add_function("_calculate", partial(_calculate, {}))
         return _from_cel(self._program.execute(context))
 
-    def _calculate(self, left: Any, sign: str, right: Any) -> Any:
-        if not {type(left), type(right)} <= {int, float}:
-            return cel.evaluate(f"left {sign} right", {"left": left, "right": right})
-        result = _OPERATIONS[sign](Fraction(repr(left)), Fraction(repr(right)))
-        return _as_cel_number(result, self._may_round)
+
+def _calculate(exact: dict[float, Fraction], left: Any, sign: str, right: Any) -> Any:
+    """`exact` has what each earlier result was before rounding, so that 13 / 3 * 3 is 13."""
+    if not {type(left), type(right)} <= {int, float}:
+        return cel.evaluate(f"left {sign} right", {"left": left, "right": right})
+    result = _OPERATIONS[sign](*(exact.get(each) or Fraction(repr(each)) for each in (left, right)))
+    number = _as_cel_number(result, _MOST_ROUNDING)
+    if isinstance(number, float):
+        exact[number] = result
+    return number
 
 
 def _with_calls(tokens: Iterator[str]) -> str:
@@ -80,13 +92,14 @@ def _as_call(items: list[str]) -> str:
     return " ".join(items)
 
 
-def _as_cel_number(number: Fraction, may_round: bool = False) -> int | float:
-    if abs(number) < 2**63:
-        if number.denominator == 1:
-            return int(number)
-        if may_round or Fraction(repr(float(number))) == number:
-            return float(number)
-    raise ValueError("A number has more digits than CEL can compare.")
+def _as_cel_number(number: Fraction, most_rounding: Fraction = Fraction(0)) -> int | float:
+    """A fraction never becomes a whole number."""
+    if number.denominator == 1 and abs(number) < 2**63:
+        return int(number)
+    error = abs(Fraction(repr(double := float(number))) - number)
+    if error > most_rounding or (error and double.is_integer()):
+        raise ValueError("A number has more digits than CEL can compare.")
+    return double
 
 
 def _for_cel(value: Any) -> Any:
@@ -108,4 +121,5 @@ def _from_cel(value: Any) -> Any:
         return list(map(_from_cel, value))
     if not isinstance(value, float):
         return value
-    return int(value) if value.is_integer() else Decimal(repr(value))
+    number = Decimal(repr(value))
+    return int(number) if value.is_integer() else number
