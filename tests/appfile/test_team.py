@@ -4,7 +4,7 @@ import asyncio
 import re
 import subprocess
 import sys
-from contextlib import asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
 import httpx2
@@ -15,6 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 from support.mcp_peer import Peer
 from support.system import TOOLPOST, Process, eventually, serving, toolpost
 from toolpost import Agent
+from toolpost.appfile import load
 from toolpost.service import create_app
 
 PEOPLE = """
@@ -163,3 +164,30 @@ async def test_captions_stay_beside_their_images_and_what_is_left_out_is_named(t
         *("Before:", "AAAA", "After:", "BBBB"),
         "[audio content, which cannot be shown]",
     ]
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_client_is_told_when_a_server_that_was_down_brings_its_tools(mode, monkeypatch):
+    monkeypatch.setattr(load, "RETRY_SECONDS", 0.05)
+    told = asyncio.Event()
+
+    async def hear(message):
+        if isinstance(message, types.ToolListChangedNotification):
+            told.set()
+
+    async with AsyncExitStack() as stack:
+        peer = stack.enter_context(closing(Peer()))
+        peer.refusal = 503
+        Path("toolpost.toml").write_text(
+            f'[mcp.a]\nurl = "{peer.url}"\n[mcp.a.tools.act]\n{PEOPLE}'
+        )
+        url = stack.enter_context(serving(create_app(Agent.from_file("toolpost.toml"))))
+        connecting = client_of(url, "ana-token", mode=mode, message_handler=hear)
+        client = await stack.enter_async_context(connecting)
+        if mode == "auto":
+            news = await stack.enter_async_context(client.listen(tools_list_changed=True))
+        assert client.server_capabilities.tools.list_changed
+        assert (await client.list_tools()).tools == []
+        peer.refusal = None
+        await (anext(aiter(news)) if mode == "auto" else told.wait())
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["a_act"]

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mcp import stdio_server, types
-from mcp.server.lowlevel import Server
 from msgspec.structs import replace
 
 from toolpost.basics.errors import ToolpostError, UsageError
@@ -21,6 +20,7 @@ from toolpost.machine.calls.identity import Action
 from toolpost.machine.calls.transitions import OPEN
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.mcp import approvals, exact_numbers
+from toolpost.mcp.list_changes import ListChanges
 from toolpost.mcp.served_results import error, result_of_call, standing
 from toolpost.protocols.encode_request import object_schema
 from toolpost.runtime.engine import Engine
@@ -46,9 +46,8 @@ class ToolServer:
     def __init__(self, engine: Engine, caller_of: Callable[[Any], Caller]) -> None:
         """`caller_of` is given the SDK's context of a request."""
         self._engine, self._caller_of = engine, caller_of
-        self.server: Server[Any] = Server(
-            engine.config.name, on_list_tools=self._list, on_call_tool=self._call
-        )
+        self._changes = ListChanges(engine)
+        self.server = self._changes.server(on_list_tools=self._list, on_call_tool=self._call)
 
     async def serve_stdio(self) -> None:
         async with stdio_server(exact_numbers.standard_input()) as (reader, writer):
@@ -56,6 +55,7 @@ class ToolServer:
 
     async def _list(self, context: Any, params: object) -> types.ListToolsResult:
         config = self._engine.config
+        self._changes.note_listing(context.session, config.unavailable)
         mask = config.masker()
         tools = [
             types.Tool(
