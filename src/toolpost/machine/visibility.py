@@ -32,6 +32,10 @@ def is_staff(access: Access, run: RunState) -> bool:
     return access.trusted or access.is_operator or access.owner != run.opened.principal
 
 
+def sees(access: Access, run: RunState, call: CallState) -> bool:
+    return access.sees_call(run.opened.agent, run.principal, call.seen_by)
+
+
 # What they can do
 
 
@@ -103,8 +107,9 @@ def call_for(access: Access, loaded: LoadedRun, call: CallState, to_decide: bool
     can_act = call.status in PENDING and commands.may_act(run, call, access)
     record = call_record(loaded, call, exact=to_decide and can_act)
     is_being_asked = can_act and call.status == "waiting"
-    is_in_reach = access.sees_call(run.opened.agent, run.principal, call.seen_by)
-    if (is_staff(access, run) and is_in_reach) or is_being_asked:  # a reopened one may not be
+    if (
+        is_staff(access, run) and sees(access, run, call)
+    ) or is_being_asked:  # a reopened one may not be
         return record
     return record | _WITHOUT_STAFF_WORDS
 

@@ -12,6 +12,7 @@ from toolpost.basics.messages import Message
 from toolpost.journal.database.base import Row, Transaction
 from toolpost.journal.runs import toolsets
 from toolpost.machine import events as ev
+from toolpost.machine import visibility
 from toolpost.machine.access import Access
 from toolpost.machine.calls.transitions import CallState, IllegalTransitionError, run_of
 from toolpost.machine.history.conversation import LoadedRun
@@ -133,9 +134,8 @@ def find_call(
         loaded = load_run(transaction, run_of(call_id))
     except NotFoundError:
         raise absent from None
-    run = loaded.run
-    call = run.calls.get(call_id)
-    if call is None or not access.sees_call(run.opened.agent, run.principal, call.seen_by):
+    call = loaded.run.calls.get(call_id)
+    if call is None or not visibility.sees(access, loaded.run, call):
         raise absent
     return loaded, call
 

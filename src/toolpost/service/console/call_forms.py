@@ -8,6 +8,7 @@ from fastapi import APIRouter, Form, Response
 
 from toolpost.basics.errors import ConflictError, UsageError
 from toolpost.journal.runs.read import find_call
+from toolpost.machine import visibility
 from toolpost.machine.calls.transitions import CallState
 from toolpost.machine.history.conversation import LoadedRun
 from toolpost.service.console.inbox import call_page
@@ -40,7 +41,7 @@ async def ask_again(
         problem = {"kind": "unusable", "action": "reopen", "detail": str(error), "words": ""}
         return await call_page(viewer, params, call_id, status=409, problem=problem)
     run, call = loaded.run, loaded.run.first_call
-    is_in_reach = viewer.access.sees_call(run.opened.agent, run.principal, call.seen_by)
+    is_in_reach = visibility.sees(viewer.access, run, call)
     return viewer.browser.go(f"/calls/{call.id if is_in_reach else quote(call_id)}")
 
 
