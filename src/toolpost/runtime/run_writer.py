@@ -1,7 +1,8 @@
 """One driver's hold on a run: its lease, and the events that it has not yet written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from toolpost.basics.errors import StoreError
 from toolpost.journal.database.base import Transaction
@@ -33,7 +34,6 @@ class RunWriter:
         self._facts: list[tuple[Change, float]] = []  # each with its time
         self.has_let_go = False
         self._is_stale = False
-        self._last_failed = False  # so the next goes alone, and gets its own answer
         self._stored_head = loaded.run.head
         self._buffer = EventBuffer(loaded, epoch)
         store.heartbeat.hold(loaded.run.id, epoch, alert)
@@ -75,59 +75,41 @@ class RunWriter:
         self, durable: bool = False, release: bool = False, ended_attempt: str | None = None
     ) -> bool:
         """Write what is recorded. False means that the run had moved, and `state` is a new one."""
-        if not (self._buffer.unwritten or release or ended_attempt or self._is_stale):
+        buffer, database = self._buffer, self._store.database
+        if not (buffer.unwritten or release or ended_attempt or self._is_stale):
             return True
 
         def store(transaction: Transaction) -> None:
-            self._buffer.flush(transaction)
+            buffer.write(transaction)
             if ended_attempt:
                 leases.end_attempt(transaction, ended_attempt)
             if release:
-                leases.release_flushed(transaction, self.state, self._epoch)
+                leases.release_flushed(transaction, buffer.state, self._epoch)
 
+        # A budget's total is locked by other runs too, so a group would often wait for it.
+        write = database.write if self.state.budgets else database.write_with_others
         if release:
             self._store.heartbeat.drop(self.state.id, self._epoch)
         try:
-            is_stored = await self.transact(store, durable, may_share=not self.state.budgets)
+            is_stored = await self._write(partial(write, store, durable), lambda: buffer.unwritten)
             self.has_let_go = release and is_stored
         finally:
             if release and not self.has_let_go:
                 self._store.heartbeat.hold(self.state.id, self._epoch, self._alert)
         return is_stored
 
-    async def transact(self, work: Work, durable: bool, may_share: bool = False) -> bool:
-        """As `commit`, for work that flushes the events itself, and may record more.
-
-        Work that locks what other runs use, such as a key or a budget, shares no commit.
-        """
-        if self._is_stale:
-            await self._reload()
-            return False
+    async def transact(self, work: Work, durable: bool) -> bool:
+        """As `commit`, for work that flushes the events itself, and may record more."""
         buffer = self._buffer
         untouched = (buffer.stored.head, buffer.state.head)
-        buffer.flushed = []
 
         def first_try_only(transaction: Transaction) -> None:
             if (buffer.stored.head, buffer.state.head) != untouched:  # and then rolled back
                 raise MovedError
             work(transaction)
 
-        database = self._store.database
-        is_shared = may_share and not self._last_failed
-        write = database.write_with_others if is_shared else database.write
-        self._is_stale = self._last_failed = True
-        try:
-            await write(first_try_only, durable)
-        except MovedError:
-            await self._reload()
-            return False
-        except StoreError:
-            if not await self._is_stored(buffer):
-                raise
-        self._is_stale = self._last_failed = False
-        self._facts, self._stored_head = [], buffer.stored.head
-        self._announce(buffer.flushed)
-        return True
+        write = partial(self._store.database.write, first_try_only, durable)
+        return await self._write(write, lambda: [] if buffer.unwritten else buffer.flushed)
 
     async def abandon(self) -> None:
         """Give the lease up after an error, if the store allows. Otherwise it lapses."""
@@ -136,18 +118,39 @@ class RunWriter:
         with suppress(StoreError):
             await self._store.database.write(lambda t: leases.release(t, run_id, self._epoch))
 
-    async def _is_stored(self, buffer: EventBuffer) -> bool:
-        """A commit can succeed, and its answer be lost."""
-        if not buffer.flushed or buffer.unwritten:
+    async def _write(
+        self, write: Callable[[], Awaitable[None]], sent: Callable[[], Sequence[ev.Event]]
+    ) -> bool:
+        """`sent` gives the events that were on their way, if the write raises."""
+        if self._is_stale:
+            await self._reload()
             return False
-        after = buffer.state.head - len(buffer.flushed)
+        buffer, self._is_stale = self._buffer, True
+        buffer.flushed = []
         try:
-            found = await self._store.database.read(
-                lambda transaction: events_of(transaction, buffer.state.id, after)
-            )
+            await write()
+        except MovedError:  # perhaps by its own first try
+            if not await self._is_stored(sent()):
+                await self._reload()
+                return False
+        except StoreError:
+            if not await self._is_stored(sent()):
+                raise
+        buffer.note_written()
+        self._is_stale, self._facts, self._stored_head = False, [], buffer.stored.head
+        self._announce(buffer.flushed)
+        return True
+
+    async def _is_stored(self, events: Sequence[ev.Event]) -> bool:
+        """A commit can succeed, and its answer be lost."""
+        if not events:
+            return False
+        run_id, after = self.state.id, self.state.head - len(events)
+        try:
+            found = await self._store.database.read(lambda t: events_of(t, run_id, after))
         except StoreError:
             return False
-        return ev.encode(found[: len(buffer.flushed)]) == ev.encode(buffer.flushed)
+        return ev.encode(found[: len(events)]) == ev.encode(events)
 
     async def _reload(self) -> None:
         run_id, earlier = self.state.id, self.loaded.earlier

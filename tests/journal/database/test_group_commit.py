@@ -2,11 +2,14 @@
 
 import asyncio
 import threading
+from contextlib import closing
+from functools import partial
 
 import psycopg
 import pytest
 
-from toolpost import Agent, Context, StoreError, tool
+from support.faults import Relay
+from toolpost import Agent, Context, Limits, StoreError, tool
 from toolpost.journal.store import open_store
 from toolpost.testing import ScriptedModel, call
 
@@ -92,3 +95,49 @@ async def test_runs_lose_and_repeat_nothing_while_their_neighbours_are_cancelled
     assert [run.status for run in stored] == ["done", "cancelled"] * 20
     assert {(run.calls[0].status, run.calls[0].result) for run in stored} == {("done", "paid")}
     assert {len(model.requests) for model in models[::2]} == {2}
+
+
+@pytest.mark.parametrize("fault", ["cut", "lost answer"])
+async def test_a_connection_that_breaks_fails_no_run_and_repeats_no_event(postgres, fault):
+    started, all_have_started = [], asyncio.Event()
+
+    def break_connections():
+        if fault == "cut":
+            relay.go_down()
+            relay.is_down = False
+        else:
+            relay.loses_commit_answer = partial(next, iter([True, True]), False)
+
+    @tool(effect="write", confirm=False)
+    async def pay(ctx: Context) -> str:
+        """Pay, at the same moment as every other run."""
+        started.append(ctx.charge(3))
+        if len(started) == len(agents):
+            break_connections()
+            all_have_started.set()
+        await all_have_started.wait()
+        return "paid"
+
+    with closing(Relay(postgres.database())) as relay:
+        models = [ScriptedModel(call("pay"), "Done.") for _ in range(20)]
+        agents = [Agent(model, [pay], store=relay.url) for model in models]
+        runs = await asyncio.gather(*[agent.run("Pay") for agent in agents])
+    assert {(run.text, run.cost.tools) for run in runs} == {("Done.", 3)}
+    assert len(started) == 20
+
+
+def test_a_summary_is_kept_when_its_commit_finds_a_dead_connection(postgres):
+    summaries = []
+
+    def reply(messages):
+        if "Summarise the conversation" in (messages[-1].text or ""):
+            summaries.append(relay.go_down())
+            relay.is_down = False
+        return "Noted."
+
+    with closing(Relay(postgres.database())) as relay:
+        model, limits = ScriptedModel(reply, repeat=True), Limits(context_tokens=1500)
+        agent = Agent(model, limits=limits, store=relay.url)
+        while not summaries:
+            run = agent.sync.run("The parcel is at the depot. " * 20, conversation="c")
+    assert (run.status, len(summaries)) == ("done", 1)

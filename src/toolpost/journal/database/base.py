@@ -67,8 +67,7 @@ class Transaction(ABC):
         return [row[name] for row in self.rows(sql, values)]
 
     def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "") -> None:
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
+        for some in batches(rows):
             values: list[Any] = []
             for row in some:
                 values += row.values()
@@ -142,7 +141,10 @@ class Database(ABC):
         return await self._in_thread(self._writers, lambda: self.write_now(work, durable))
 
     async def write_with_others(self, work: Work[None], durable: bool) -> None:
-        """As `write`, for work that seldom reads or waits for a lock. It may share its commit."""
+        """As `write`, for work that seldom reads or waits for a lock. It may share its commit.
+
+        It may be run again after a commit whose answer was lost, and must then change nothing.
+        """
         await self.write(work, durable)
 
     async def _in_thread(self, pool: Pool, job: Callable[[], T]) -> T:

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Sequence
-from copy import copy
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -11,14 +11,14 @@ from typing import NamedTuple
 from toolpost.journal.database.base import Work
 from toolpost.system.threads import NoThreadError, Pool, after_fork, call_on, resolve
 
-WriteTogether = Callable[[Sequence[Work[None]]], bool]  # False if it has rolled back
+WriteTogether = Callable[[Sequence[Work[None]]], None]
 
 _MOST_AT_ONCE = 64
 
 
 class _Waiting(NamedTuple):
     work: Work[None]
-    outcome: asyncio.Future[bool | Exception]
+    outcome: asyncio.Future[bool]
 
 
 class GroupCommit:
@@ -35,7 +35,7 @@ class GroupCommit:
         self._is_writing = False
 
     async def write(self, work: Work[None], write_together: WriteTogether) -> bool:
-        """False if its group was rolled back, so that it must be written alone."""
+        """False if its group failed. Written alone, it then gets an answer of its own."""
         waiting = _Waiting(work, asyncio.get_running_loop().create_future())
         with self._lock:
             if not self._is_writing:
@@ -45,18 +45,14 @@ class GroupCommit:
                     return False
                 self._is_writing = True
             self._waiting.append(waiting)
-        outcome = await waiting.outcome
-        if isinstance(outcome, Exception):
-            raise copy(outcome)
-        return outcome
+        return await waiting.outcome
 
     def _write_groups(self, write_together: WriteTogether) -> None:
         while group := self._next_group():
-            outcome: bool | Exception
-            try:
-                outcome = write_together([each.work for each in group])
-            except Exception as error:
-                outcome = error
+            outcome = False
+            with suppress(Exception):
+                write_together([each.work for each in group])
+                outcome = True
             for loop, some in groupby(group, lambda each: each.outcome.get_loop()):
                 call_on(loop, _resolve_all, list(some), outcome)
 
@@ -67,6 +63,6 @@ class GroupCommit:
             return group
 
 
-def _resolve_all(group: Sequence[_Waiting], outcome: bool | Exception) -> None:
+def _resolve_all(group: Sequence[_Waiting], outcome: bool) -> None:
     for each in group:
         resolve(each.outcome, outcome)

@@ -32,7 +32,9 @@ ANSWER_SECONDS = 15.0  # for each round trip, after which its connection counts 
 _CONNECT_SECONDS = 5
 _MOST_IDLE = 12
 _TRIES = 4
-_GROUP_LOCK_SECONDS = 0.1  # for which one run's lock can hold up the others of its group
+# For which one lock, or one silent connection, can hold up the writes that share a commit.
+_GROUP_LOCK_SECONDS = 0.1
+_GROUP_ANSWER_SECONDS = 2.0
 
 # What a standby, or a primary that was made read-only, answers to a write.
 _READ_ONLY = (psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.FeatureNotSupported)
@@ -43,10 +45,6 @@ _Work = Callable[[PostgresTransaction], T]
 def is_pooled(info: psycopg.ConnectionInfo, serving_pid: int) -> bool:
     """A pooler gives its clients ids of its own, and may keep no session for them."""
     return info.backend_pid != serving_pid
-
-
-class _GroupFailedError(Exception):
-    """Something of one member's was wrong, or had to wait."""
 
 
 class Postgres(Database):
@@ -83,23 +81,13 @@ class Postgres(Database):
         if not await self._group_commit.write(work, self._write_together):
             await self.write(work, durable)
 
-    def _write_together(self, works: Sequence[Work[None]]) -> bool:
+    def _write_together(self, works: Sequence[Work[None]]) -> None:
         def each(transaction: PostgresTransaction) -> None:
-            try:
-                transaction.limit_lock_waits(_GROUP_LOCK_SECONDS)
-                for work in works:
-                    work(transaction)
-                transaction.send()
-            except Exception as error:
-                if transaction.is_lost or isinstance(error, restores.MovedStoreError):
-                    raise
-                raise _GroupFailedError from None
+            transaction.limit_lock_waits(_GROUP_LOCK_SECONDS)
+            for work in works:
+                work(transaction)
 
-        try:
-            self._run(each, None, in_transaction=True)
-        except _GroupFailedError:
-            return False
-        return True
+        self._run(each, min(_GROUP_ANSWER_SECONDS, ANSWER_SECONDS), in_transaction=True)
 
     def scrub(self) -> None:
         """Rewriting tables locks them, so that is left to the operator, as the manual says."""

@@ -15,7 +15,7 @@ ADVANCE = "toolpost.advance"
 
 _MOST_UNSENT = 50
 _IDLE_SHARE = 2 / 3  # of a lease, after which a silent transaction is ended
-_WRITERS = "hashtext('toolpost writers'), 0"  # the lock that every write shares
+_WRITERS = "hashtext('toolpost writers')"  # with 0, the lock that every write shares
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE"
 # All that a transaction relies on, since a server or a pooler may have any defaults.
@@ -26,15 +26,15 @@ _SETTINGS = """
         set_config('synchronous_commit', CASE current_setting('synchronous_commit')
             WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true)
 """
-_JOIN_WRITERS = f"SELECT pg_advisory_xact_lock_shared({_WRITERS})"
+_JOIN_WRITERS = f"SELECT pg_advisory_xact_lock_shared({_WRITERS}, 0)"
 # The server does not count a session as idle while it has only a part of what was being sent.
-_END_STALLED = """
+_END_STALLED = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE usename = current_user AND datname = current_database()
     AND state = 'active' AND wait_event = 'ClientRead'
     AND state_change < clock_timestamp() - make_interval(secs => ?) AND pid IN (
         SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND objid = 0
-        AND classid = hashtext('toolpost writers')::oid
+        AND classid = {_WRITERS}::oid
     )
 """
 
@@ -110,10 +110,6 @@ class PostgresTransaction(Transaction):
         self.execute(_LOOK if look else _JOIN_WRITERS)
         self._is_looking = look
 
-    @property
-    def is_lost(self) -> bool:
-        return self._pipeline.connection.closed
-
     def limit_lock_waits(self, seconds: float) -> None:
         self.execute("SELECT set_config('lock_timeout', ?, true)", (f"{seconds * 1000:.0f}",))
 
@@ -181,7 +177,7 @@ class PostgresTransaction(Transaction):
         self.execute("SELECT pg_advisory_xact_lock(hashtext('toolpost'), hashtext(?))", (name,))
 
     def exclude_other_writers(self) -> None:
-        self.execute(f"SELECT pg_advisory_xact_lock({_WRITERS})")
+        self.execute(f"SELECT pg_advisory_xact_lock({_WRITERS}, 0)")
 
     def enqueue(self, agent: str, run_id: str, due: float | None) -> None:
         self.execute(_DEQUEUE, (run_id,))

@@ -70,6 +70,11 @@ class EventBuffer:
 
     def flush(self, transaction: Transaction) -> None:
         """Store what is unwritten, and keep the run locked. MovedError may come only later."""
+        self.write(transaction)
+        self.note_written()
+
+    def write(self, transaction: Transaction) -> None:
+        """The first half of `flush`. It leaves the buffer as it is, so it can be tried again."""
         state, events = self.state, self.unwritten
         before, after = self.stored, Stored.of(state)
         self._move_head(transaction, before, after)
@@ -86,8 +91,11 @@ class EventBuffer:
         outbox.add(transaction, self.loaded, events, before.status)
         if self._epoch is None and after.due != before.due:
             transaction.enqueue(state.opened.agent, state.id, after.due)
-        self.flushed += events
-        self.stored, self.unwritten = after, []
+
+    def note_written(self) -> None:
+        if self.unwritten:
+            self.flushed += self.unwritten
+            self.stored, self.unwritten = Stored.of(self.state), []
 
     def _move_head(self, transaction: Transaction, before: Stored, after: Stored) -> None:
         changes: dict[str, object] = {"head": after.head, "updated": self.state.updated}
