@@ -109,7 +109,7 @@ def test_a_tab_does_not_act_as_whoever_signed_in_later(desk, visit):
     new.keyboard.press("Enter")
     expect(new.locator(".who")).to_contain_text("sue")
     hear_news(watching)
-    expect(watching.get_by_text("or in as someone else")).to_be_in_viewport()
+    expect(watching.get_by_text("or someone else has signed in")).to_be_in_viewport()
     expect(button(watching, "Approve")).to_be_disabled()
     button(old, "Approve").click()
     expect(old.get_by_role("heading", name="Someone else is signed in now")).to_be_visible()
@@ -144,7 +144,7 @@ def test_a_long_queue_is_cleared_by_keyboard_and_keeps_drafts_and_its_place(desk
         [re.compile(n) for n in ("30", "29", "28")]
     )
     page.goto(f"/console/calls/{ids[27]}")
-    expect(page.get_by_label("Reason for denying")).to_have_value("还在核对")
+    expect(page.get_by_label("Reason")).to_have_value("还在核对")
     page.get_by_role("searchbox").fill("a61")
     page.keyboard.press("Enter")
     expect(page.locator("#rows .headline")).to_have_text(["Refund 1 for A61"])
@@ -291,7 +291,7 @@ def test_typing_never_becomes_a_command_when_a_colleague_decides_first(desk, vis
     desk.agent.sync.approve(first, by=desk.person("sue"))
     expect(page.get_by_text("Approved by sue.")).to_be_visible()
     page.keyboard.type("just wants a photo", delay=60)
-    expect(page.get_by_label("Reason for denying")).to_have_value("The customer just wants a photo")
+    expect(page.get_by_label("Reason")).to_have_value("The customer just wants a photo")
 
     page.keyboard.press("Escape")  # so that the same words miss the field
     page.keyboard.type("just wants a photo, as a rule\n", delay=120)
@@ -337,8 +337,20 @@ def test_an_edit_is_reviewed_again_if_its_click_would_do_more_than_the_review_sa
 @on_sqlite
 def test_the_field_of_a_denial_says_that_the_customer_may_read_it(desk, visit):
     page = visit("sam", f"/calls/{desk.refund('A1')}")
-    hint = page.get_by_label("Reason for denying").get_attribute("placeholder")
+    hint = page.get_by_label("Reason").get_attribute("placeholder")
     assert "the customer may read it" in hint
+
+
+@pytest.mark.slow
+@on_sqlite
+def test_a_reason_that_is_typed_before_an_approval_is_kept_for_staff(desk, visit):
+    call = desk.refund("A1")
+    page = visit("sam", f"/calls/{call}")
+    page.get_by_label("Reason").fill("Saw the photo")
+    button(page, "Approve").click()
+    expect(page.locator("#history")).to_contain_text("Saw the photo")
+    assert desk.until_done(call).status == "done"
+    assert "Saw the photo" not in desk.client("ana").read(f"/calls/{call}")
 
 
 @pytest.mark.slow

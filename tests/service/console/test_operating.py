@@ -189,3 +189,8 @@ def test_a_message_that_is_too_long_is_kept_and_its_writer_is_told_why(desk):
     page = desk.client("ana").submit("/console/chat/long", key="k", message=text).text
     assert "the message is too long" in page and text.strip() in page
     assert not desk.agent.sync.runs(principal=desk.person("ana"))
+
+
+def test_the_audit_names_who_denied(desk):
+    desk.agent.sync.deny(desk.refund("A1"), by=desk.person("sam"))
+    assert "Denied by sam." in desk.client("ops").read("/audit")

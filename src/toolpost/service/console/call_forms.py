@@ -90,7 +90,7 @@ def decision(
 ) -> Awaitable[LoadedRun]:
     decisions, access = viewer.engine.decisions, viewer.access
     if action == "approve":
-        return decisions.approve(access, call_id, version=version)
+        return decisions.approve(access, call_id, version=version, reason=words)
     if action == "deny":
         return decisions.deny(access, call_id, words, version)
     if action == "release":
