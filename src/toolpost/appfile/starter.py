@@ -25,7 +25,7 @@ _HEADING = f"""\
 # The approver keeps your editor's token from deciding, since a model with a shell can use it.
 # Decide in the console, with the token that `toolpost serve` prints.
 
-[principals.me]
+[principals.editor]
 token_env = "{TOKEN_VARIABLE}"
 """
 _LIKE_A_TOKEN = re.compile(

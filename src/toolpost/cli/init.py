@@ -35,7 +35,9 @@ def init(
     for problem in starter.problems:
         say(problem, "yellow")
     say(f"Wrote {output}, with no secret in it. Set these variables:")
-    for name, meaning in ({TOKEN_VARIABLE: "a token that you make up"} | starter.variables).items():
+    for name, meaning in (
+        {TOKEN_VARIABLE: "a token that you make up, of 8 characters or more"} | starter.variables
+    ).items():
         say(f"  {name}: {meaning}")
     entry = {"type": "http", "url": "http://127.0.0.1:8000/mcp"}
     headers = {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}

@@ -105,7 +105,7 @@ def _words(text: str) -> set[str]:
 
 
 def _wording(tool: Tool) -> Iterator[Finding]:
-    fix = "Say in its docstring what it does, when to use it, and what it cannot do."
+    fix = "Say in its docstring or description what it does, when to use it, and what it cannot do."
     words = _words(tool.description)
     if not tool.description.strip():
         yield Finding("error", "description", tool.name, "It has no description.", fix)

@@ -49,13 +49,11 @@ def result_of_call(call: CallState, asked: float) -> types.CallToolResult:
             content=[*texts, *attachments], is_error=call.status != "done"
         )
     if call.status == "failed" and call.finished and call.finished < asked:
-        words = (
-            f"That was your earlier request, at {timestamp(call.finished)}. Call again to retry."
-        )
+        words = f"That was your earlier request, at {timestamp(call.asked)}. Call again to retry."
         result.content.append(types.TextContent(text=words))
     if call.status == "done" and call.finished and call.finished < asked:
         words = (
-            f"This is the result of your earlier request, which ran at {timestamp(call.finished)}. "
+            f"This is the result of your earlier request, at {timestamp(call.asked)}. "
             "Nothing was run now. To do it a second time, call again."
         )
         result.content.append(types.TextContent(text=words))

@@ -156,7 +156,8 @@ class Document:
         """A secret by which clients are told apart."""
         found = self.secret(place, value, variable)
         if len(found) < SHORTEST_SECRET or not (found.isascii() and found.isprintable()):
-            raise self.mistake(place, f"it must be at least {SHORTEST_SECRET} ASCII characters")
+            what = f"the value of {variable}" if variable else "it"
+            raise self.mistake(place, f"{what} must be at least {SHORTEST_SECRET} ASCII characters")
         if found in taken:
             raise self.mistake(place, "an earlier entry has the same value")
         return found
