@@ -92,7 +92,10 @@ class RunWriter:
             self._store.heartbeat.drop(self.state.id, self._epoch)
         try:
             is_stored = await self._write(partial(write, store, durable), lambda: buffer.unwritten)
-            self.has_let_go = release and is_stored
+            if is_stored:
+                buffer.note_written()
+                self.has_let_go = release
+                self._note_stored()
         finally:
             if release and not self.has_let_go:
                 self._store.heartbeat.hold(self.state.id, self._epoch, self._alert)
@@ -109,7 +112,10 @@ class RunWriter:
             work(transaction)
 
         write = partial(self._store.database.write, first_try_only, durable)
-        return await self._write(write, lambda: [] if buffer.unwritten else buffer.flushed)
+        is_stored = await self._write(write, lambda: [] if buffer.unwritten else buffer.flushed)
+        if is_stored:
+            self._note_stored()
+        return is_stored
 
     async def abandon(self) -> None:
         """Give the lease up after an error, if the store allows. Otherwise it lapses."""
@@ -125,8 +131,7 @@ class RunWriter:
         if self._is_stale:
             await self._reload()
             return False
-        buffer, self._is_stale = self._buffer, True
-        buffer.flushed = []
+        self._is_stale, self._buffer.flushed = True, []
         try:
             await write()
         except MovedError:  # perhaps by its own first try
@@ -136,10 +141,11 @@ class RunWriter:
         except StoreError:
             if not await self._is_stored(sent()):
                 raise
-        buffer.note_written()
-        self._is_stale, self._facts, self._stored_head = False, [], buffer.stored.head
-        self._announce(buffer.flushed)
         return True
+
+    def _note_stored(self) -> None:
+        self._is_stale, self._facts, self._stored_head = False, [], self._buffer.stored.head
+        self._announce(self._buffer.flushed)
 
     async def _is_stored(self, events: Sequence[ev.Event]) -> bool:
         """A commit can succeed, and its answer be lost."""
