@@ -48,6 +48,10 @@ class Transaction(ABC):
     def serialise(self, name: str) -> None:
         """Wait for other transactions that gave the same name."""
 
+    def limit_lock_waits(self, seconds: float) -> None:
+        """For the rest of this transaction. On SQLite it already has the only lock."""
+        return
+
     def exclude_other_writers(self) -> None:
         """Wait for those under way, and keep out new ones. SQLite has only one at a time."""
         return

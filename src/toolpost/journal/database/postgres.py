@@ -3,7 +3,7 @@
 import math
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from toolpost.basics.errors import StoreError
@@ -38,8 +38,6 @@ _GROUP_ANSWER_SECONDS = 2.0
 
 # What a standby, or a primary that was made read-only, answers to a write.
 _READ_ONLY = (psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.FeatureNotSupported)
-
-_Work = Callable[[PostgresTransaction], T]
 
 
 def is_pooled(info: psycopg.ConnectionInfo, serving_pid: int) -> bool:
@@ -82,12 +80,12 @@ class Postgres(Database):
             await self.write(work, durable)
 
     def _write_together(self, works: Sequence[Work[None]]) -> None:
-        def each(transaction: PostgresTransaction) -> None:
+        def each(transaction: Transaction) -> None:
             transaction.limit_lock_waits(_GROUP_LOCK_SECONDS)
             for work in works:
                 work(transaction)
 
-        self._run(each, min(_GROUP_ANSWER_SECONDS, ANSWER_SECONDS), in_transaction=True)
+        self.write_now(each, True, min(_GROUP_ANSWER_SECONDS, ANSWER_SECONDS))
 
     def scrub(self) -> None:
         """Rewriting tables locks them, so that is left to the operator, as the manual says."""
@@ -128,7 +126,7 @@ class Postgres(Database):
                 "library's migrations first, or give toolpost a database of its own."
             )
 
-    def _run(self, work: _Work[T], seconds: float | None, in_transaction: bool) -> T:
+    def _run(self, work: Work[T], seconds: float | None, in_transaction: bool) -> T:
         for tries_left in reversed(range(_TRIES)):
             pipeline, was_idle, is_committing = None, False, False
             try:
@@ -163,14 +161,14 @@ class Postgres(Database):
                 return self._read(pipeline, end_stalled_writers)
         return isinstance(error, psycopg.errors.DeadlockDetected)
 
-    def _read(self, pipeline: Pipeline, work: _Work[T]) -> T:
+    def _read(self, pipeline: Pipeline, work: Work[T]) -> T:
         transaction = PostgresTransaction(pipeline, self)
         result = work(transaction)
         transaction.send()
         return result
 
     def _write_uncommitted(
-        self, pipeline: Pipeline, work: _Work[T]
+        self, pipeline: Pipeline, work: Work[T]
     ) -> tuple[PostgresTransaction, T]:
         """After a restore the work is rolled back, and runs again when that is dealt with."""
         for _ in range(_TRIES):
