@@ -39,6 +39,8 @@ class Fuse:
         """Each write to the store has a point just before it commits, and one just after."""
         database = engine_of(agent).database
         database.write = partial(self._write, database.write)
+        if database.has_workers:  # on SQLite this goes through `write`
+            database.write_with_others = partial(self._write, database.write_with_others)
 
     async def _write(self, commit, work, durable=True):
         def burning(transaction):

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 from toolpost import Agent, Context, Principal, Quota, ToolError, tool
@@ -59,7 +60,7 @@ class Market:
 if __name__ == "__main__":
     store, folder, run_id, failing, last, side = sys.argv[1:]
     leases.LEASE_SECONDS = 1
-    flush, count = append.EventBuffer.flush, [0]
+    write_events, count = append.EventBuffer.write, [0]
 
     def die():
         os.kill(os.getpid(), signal.SIGKILL)
@@ -68,16 +69,16 @@ if __name__ == "__main__":
         count[0] += 1
         if (count[0], side) == (int(last), "before"):
             die()
-        flush(buffer, transaction)
+        write_events(buffer, transaction)
 
-    append.EventBuffer.flush = counted
+    append.EventBuffer.write = counted
     agent = Market(folder, {failing: ToolError("No.")}).agent(store)
     database = agent._engine.database
-    write = database.write
 
-    async def write_then_die(work, durable=True):
+    async def write_then_die(write, work, durable=True):
         result = await write(work, durable)
         return die() if count[0] >= int(last) else result
 
-    database.write = write_then_die
+    database.write = partial(write_then_die, database.write)
+    database.write_with_others = partial(write_then_die, database.write_with_others)
     agent.sync.resume(run_id)
