@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from toolpost.basics.credentials import SHORTEST_SECRET
 from toolpost.basics.errors import UsageError
 from toolpost.cli.terminal import say
 
@@ -35,9 +36,8 @@ def init(
     for problem in starter.problems:
         say(problem, "yellow")
     say(f"Wrote {output}, with no secret in it. Set these variables:")
-    for name, meaning in (
-        {TOKEN_VARIABLE: "a token that you make up, of 8 characters or more"} | starter.variables
-    ).items():
+    token = f"a token that you make up, of {SHORTEST_SECRET} characters or more"
+    for name, meaning in ({TOKEN_VARIABLE: token} | starter.variables).items():
         say(f"  {name}: {meaning}")
     entry = {"type": "http", "url": "http://127.0.0.1:8000/mcp"}
     headers = {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}

@@ -107,9 +107,8 @@ def call_for(access: Access, loaded: LoadedRun, call: CallState, to_decide: bool
     can_act = call.status in PENDING and commands.may_act(run, call, access)
     record = call_record(loaded, call, exact=to_decide and can_act)
     is_being_asked = can_act and call.status == "waiting"
-    if (
-        is_staff(access, run) and sees(access, run, call)
-    ) or is_being_asked:  # a reopened one may not be
+    is_in_reach = sees(access, run, call)  # a reopened one may not be
+    if (is_staff(access, run) and is_in_reach) or is_being_asked:
         return record
     return record | _WITHOUT_STAFF_WORDS
 

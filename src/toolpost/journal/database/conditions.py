@@ -47,10 +47,15 @@ def of_calls(access: Access, filters: Mapping[str, Any]) -> Conditions:
     if access.owner is None or not access.approves:
         return of_runs(access, filters)
     where = _of_tenant(access, filters)
-    scopes = sorted(access.approves)
-    decides = f"approver IN ({marks(scopes)}) OR other_approver IN ({marks(scopes)})"
-    where.add(f"(principal = ? OR {decides})", access.owner, *scopes, *scopes)
+    decides, values = decided_by(access)
+    where.add(f"(principal = ? OR {decides})", access.owner, *values)
     return where
+
+
+def decided_by(access: Access) -> tuple[str, list[str]]:
+    """The condition that one of the caller's scopes reaches a call, and its values."""
+    scopes = sorted(access.approves)
+    return f"approver IN ({marks(scopes)}) OR other_approver IN ({marks(scopes)})", scopes * 2
 
 
 def _of_tenant(access: Access, filters: Mapping[str, Any]) -> Conditions:

@@ -82,9 +82,9 @@ def pending_ids(
 
 def has_any_to_decide(transaction: Transaction, access: Access) -> bool:
     """Whether a pending call is for one of the caller's scopes, of which there must be some."""
-    scopes, where = sorted(access.approves), conditions.of_calls(access, {})
-    decides = f"approver IN ({marks(scopes)}) OR other_approver IN ({marks(scopes)})"
-    where.add(f"status IN {PENDING} AND ({decides})", *scopes, *scopes)
+    where = conditions.of_calls(access, {})
+    decides, values = conditions.decided_by(access)
+    where.add(f"status IN {PENDING} AND ({decides})", *values)
     sql = f"SELECT 1 FROM toolpost_calls WHERE {where} LIMIT 1"
     return transaction.row(sql, where.values) is not None
 

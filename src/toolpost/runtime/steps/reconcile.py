@@ -49,8 +49,8 @@ async def reconcile(run_context: RunContext, call: CallState) -> bool:
 
     happened, result, whole = found, None, None
     if not isinstance(found, bool | None):
-        if not isinstance(outcome := found, Outcome):
-            outcome = outcome_of(run_context, tool, call, found)
+        is_receipt = isinstance(found, Outcome)
+        outcome = found if is_receipt else outcome_of(run_context, tool, call, found)
         happened, result, whole = True, outcome.text, outcome.whole
 
     def change(state: RunState) -> list[ev.Event]:
